@@ -1,0 +1,5 @@
+"""A trace profiler for Ray RLlib."""
+
+from rltrace.probe.spans import span
+
+__all__ = ["span"]

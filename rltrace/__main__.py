@@ -1,0 +1,3 @@
+from rltrace.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Runs beside the job: the launcher, and the counters that it samples."""

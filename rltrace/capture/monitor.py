@@ -1,0 +1,104 @@
+"""Samples the CPU, memory and GPU counters of this node and of its traced processes."""
+
+import contextlib
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from time import perf_counter_ns as clock
+from typing import Any
+
+import psutil
+
+from rltrace import records
+from rltrace.capture import machine
+from rltrace.capture.nvml import Gpus
+from rltrace.probe.store import Log, append_note
+
+FIRST_INTERVAL = 0.2
+INTERVAL_DOUBLES_EVERY = 2 << 20  # bytes, so the file grows with the logarithm of the run's length
+
+Reading = tuple[str, str | int, int]  # counter, whose it is, value
+
+
+class Monitor:
+    def __init__(self, raw: Path) -> None:
+        self._raw = raw
+        self._directory = raw / f"{records.MONITOR_PREFIX}{os.getpid()}"
+        self._directory.mkdir()
+        self._log = Log(self._directory / records.COUNTERS, self._cannot_write)
+        self._numbers: dict[tuple[str, str | int], int] = {}
+        self._seen: set[str] = set()
+        self._alive: dict[str, psutil.Process] = {}
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="rltrace monitor", daemon=True)
+        self._note(node=socket.gethostname(), **machine.describe())
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(timeout=2)  # NVML can hang on a broken GPU.
+
+    def processes(self) -> list[psutil.Process]:
+        return list(self._alive.values())
+
+    def _run(self) -> None:
+        gpus = Gpus(self._note)
+        while True:
+            stopping = self._stopping.is_set()
+            self._discover()
+            for name, owner, value in (*self._of_node(), *self._of_processes(), *gpus.read()):
+                self._log.append(records.VALUE, self._number(name, owner), clock(), value, 0)
+            if stopping:
+                return
+            self._stopping.wait(FIRST_INTERVAL * 2 ** (self._log.size / INTERVAL_DOUBLES_EVERY))
+
+    def _discover(self) -> None:
+        for directory in self._raw.glob(f"{records.PROCESS_PREFIX}*"):
+            if directory.name not in self._seen:
+                self._seen.add(directory.name)
+                with contextlib.suppress(psutil.Error):
+                    self._alive[directory.name] = psutil.Process(int(directory.name.split("-")[1]))
+
+    def _of_node(self) -> Iterator[Reading]:
+        times, memory = psutil.cpu_times(), psutil.virtual_memory()
+        busy = times.user + times.system + getattr(times, "nice", 0)
+        yield records.NODE_CPU, "", int(busy * 1e9)
+        yield records.NODE_MEMORY, "", memory.total - memory.available
+
+    def _of_processes(self) -> Iterator[Reading]:
+        for name, process in list(self._alive.items()):
+            try:
+                yield from [(counter, name, value) for counter, value in _read(process)]
+            except (psutil.Error, OSError):
+                del self._alive[name]
+
+    def _number(self, name: str, owner: str | int) -> int:
+        if (name, owner) not in self._numbers:
+            self._numbers[name, owner] = len(self._numbers)
+            self._note(counter=self._numbers[name, owner], name=name, of=owner)
+        return self._numbers[name, owner]
+
+    def _note(self, **note: Any) -> None:
+        with contextlib.suppress(OSError):
+            append_note(self._directory / records.NOTES, note)
+
+    def _cannot_write(self, error: OSError) -> None:
+        self._note(problem=f"some counters could not be written ({error.strerror})")
+
+
+def _read(process: psutil.Process) -> Iterator[tuple[str, int]]:
+    with process.oneshot():
+        if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+            raise psutil.NoSuchProcess(process.pid)
+        times, memory = process.cpu_times(), process.memory_info()
+    yield records.PROCESS_CPU, int((times.user + times.system) * 1e9)
+    yield records.PROCESS_MEMORY, memory.rss - getattr(memory, "shared", 0)
+    with contextlib.suppress(FileNotFoundError):  # Linux only.
+        yield (
+            records.PROCESS_RUN_QUEUE,
+            int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[1]),
+        )

@@ -1,0 +1,56 @@
+"""Creates a run directory. An earlier run is never written to."""
+
+import itertools
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from rltrace import records
+from rltrace.errors import UserError
+
+
+def create(directory: Path) -> Path:
+    """Claim the directory that the user named."""
+    try:
+        if directory.is_file():
+            raise UserError(f"{directory} is a file; give -o a new directory")
+        if (directory.is_dir() and any(directory.iterdir())) or not _claim(directory):
+            raise UserError(f"{directory} is already in use; give -o a new or empty directory")
+    except OSError as error:
+        raise _unwritable(directory, error) from error
+    return directory.resolve()
+
+
+def create_under(parent: Path, program: str) -> Path:
+    """Claim a new directory, named after the time and the program."""
+    name = time.strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w.-]+", "_", program)[:80]
+    candidates = (parent / (f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
+    try:
+        return next(path for path in candidates if not path.exists() and _claim(path)).resolve()
+    except OSError as error:
+        raise _unwritable(parent, error) from error
+
+
+def _claim(directory: Path) -> bool:
+    """Of two runs that want one directory, only one can create raw/."""
+    directory.mkdir(parents=True, exist_ok=True)
+    try:
+        (directory / records.RAW).mkdir()
+    except FileExistsError:
+        return False
+    return True
+
+
+def _unwritable(directory: Path, error: OSError) -> UserError:
+    return UserError(
+        f"cannot write to {directory} ({error.strerror}); choose another place with -o"
+    )
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Readers of a live run see the whole file or none."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(content))
+    partial.replace(path)

@@ -1,0 +1,38 @@
+"""Arguments in, exit codes out. Commands import their work lazily, so that --help is instant."""
+
+import sys
+
+import click
+
+from rltrace.cli.report import report
+from rltrace.cli.run import run
+from rltrace.errors import UserError
+
+USAGE_ERROR = 2
+INTERRUPTED = 130
+
+
+@click.group(commands=[run, report], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rltrace", prog_name="rltrace")
+def commands() -> None:
+    """Find out where RLlib training spends its time.
+
+    Start with: rltrace run --iterations 5 train.py
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(commands.main(sys.argv[1:] or ["--help"], "rltrace", standalone_mode=False))
+    except UserError as error:
+        _fail(str(error))
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "rltrace"
+        _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`")
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> None:
+    click.echo(f"rltrace: {' '.join(message.splitlines())}", err=True)
+    sys.exit(USAGE_ERROR)

@@ -1,0 +1,201 @@
+"""trace.json.gz: Chrome's trace format, as Perfetto reads it."""
+
+import gzip
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
+
+import numpy as np
+import orjson
+
+from rltrace import records
+from rltrace.analysis import overview
+from rltrace.analysis.budget import Budget
+from rltrace.export import slices
+from rltrace.model.run import Lane, Process, Run, Series
+
+Event = dict[str, Any]
+
+EVENTS_PER_WRITE = 20_000
+MAX_COUNTER_POINTS = 2000
+MEGABYTE = 1e6
+
+# For each counter: its track's name and unit, and the factor to that unit.
+COUNTER_TRACKS = {
+    records.PROCESS_CPU: ("CPU", "%", 100),
+    records.PROCESS_MEMORY: ("memory", "MB", 1 / MEGABYTE),
+    records.NODE_CPU: ("CPU", "cores busy", 1),
+    records.NODE_MEMORY: ("memory", "MB", 1 / MEGABYTE),
+    records.GPU_UTILISATION: ("utilisation", "%", 1),
+    records.GPU_MEMORY: ("memory", "MB", 1 / MEGABYTE),
+    records.GPU_POWER: ("power", "W", 1),
+}
+RUNNING_TOTALS = (records.PROCESS_CPU, records.NODE_CPU)
+
+
+def write_trace(run: Run, budgets: list[Budget], file: IO[bytes]) -> None:
+    events = _events(run, budgets)
+    with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as out:
+        out.write(b'{"traceEvents":[')
+        separator = b""
+        while batch := list(itertools.islice(events, EVENTS_PER_WRITE)):
+            out.write(separator)
+            out.write(memoryview(orjson.dumps(batch, option=orjson.OPT_SERIALIZE_NUMPY))[1:-1])
+            separator = b","
+        out.write(b"]}")
+
+
+def _events(run: Run, budgets: list[Budget]) -> Iterator[Event]:
+    # Real pids can collide across nodes, and real thread ids can exceed Perfetto's 32 bits.
+    pids = itertools.count(1)
+    tids = itertools.count(len(run.processes) + len(run.nodes) + 1)
+    shown = {lane: slices.visible_spans(lane) for p in run.processes for lane in p.lanes}
+    arrows = _complete_arrows(shown)
+    for number, budget in enumerate(budgets):
+        yield from _overview(budget, number, several=len(budgets) > 1)
+    for process, pid in zip(run.processes, pids, strict=False):
+        yield from _named("process", pid, pid, process.name)
+        for lane in process.lanes:
+            thread = "main" if lane.thread == "MainThread" else lane.thread
+            tid = next(tids)
+            yield from _named("thread", pid, tid, f"{thread}: spans")
+            yield from _spans(lane, shown[lane], arrows, pid, tid)
+            tid = next(tids)
+            yield from _named("thread", pid, tid, f"{thread}: summed by phase")
+            yield from _sums(lane, pid, tid)
+        yield from _counters(process.counters, pid)
+        yield from _gauges(process, pid)
+    for node, pid in zip(run.nodes, pids, strict=False):
+        yield from _named("process", pid, pid, f"node {node.name}")
+        yield from _counters(node.counters, pid)
+        for gpu in node.gpus:
+            yield from _counters(gpu.counters, pid, f"GPU {gpu.index} ")
+
+
+def _named(what: str, pid: int, tid: int, name: str) -> Iterator[Event]:
+    base = {"ph": "M", "pid": pid, "tid": tid}
+    yield base | {"name": f"{what}_name", "args": {"name": name}}
+    yield base | {"name": f"{what}_sort_index", "args": {"sort_index": tid}}
+
+
+def _times(start: Any, end: Any) -> tuple[Any, Any]:
+    """`ts` and `dur`. Both edges round to nanoseconds first, so touching slices never overlap."""
+    first, last = np.rint(start * 1e9), np.rint(end * 1e9)
+    return first / 1000, (last - first) / 1000
+
+
+def _floating(event: Event, ts: float, dur: float, identity: Event) -> Iterator[Event]:
+    """A slice that belongs to no thread."""
+    yield event | identity | {"ph": "b", "ts": ts}
+    yield event | identity | {"ph": "e", "ts": ts + dur, "args": {}}
+
+
+def _overview(budget: Budget, number: int, several: bool) -> Iterator[Event]:
+    iterations = budget.training.iterations
+    for row, turns in enumerate(overview.turns(budget)):
+        for turn in turns:
+            name = f"{turn.stage} (summed)" if turn.summed else turn.stage
+            event = {
+                "name": name,
+                "cat": "overview",
+                "pid": 1,
+                "tid": 1,
+                "args": {"iteration": row + 1},
+            }
+            yield from _floating(event, *_times(turn.start, turn.end), {"id": number + 1})
+
+
+def _complete_arrows(shown: Mapping[Lane, slices.Spans]) -> set[int]:
+    """The tasks whose call and execution were both kept, in that order."""
+    sent: dict[int, float] = {}
+    received: dict[int, float] = {}
+    for lane, spans in shown.items():
+        tagged = spans[spans["tag"] != 0]
+        for node, start, tag in tagged[["node", "start", "tag"]].tolist():
+            if lane.sites[node].kind != records.CYCLE:
+                (sent if lane.sites[node].kind == records.CALL else received)[tag] = start
+    return {tag for tag, start in received.items() if sent.get(tag, np.inf) <= start}
+
+
+def _spans(
+    lane: Lane, spans: slices.Spans, arrows: set[int], pid: int, tid: int
+) -> Iterator[Event]:
+    templates = [
+        _template(lane, node) | {"pid": pid, "tid": tid} for node in range(len(lane.sites))
+    ]
+    straddling = slices.straddlers(lane, spans)
+    special = straddling | spans["open"] | (spans["tag"] != 0)
+    plain = spans[~special]
+    for begin in range(0, len(plain), EVENTS_PER_WRITE):
+        part = plain[begin : begin + EVENTS_PER_WRITE]
+        starts, lengths = _times(part["start"], part["end"])
+        for node, ts, dur in zip(
+            part["node"].tolist(), starts.tolist(), lengths.tolist(), strict=True
+        ):
+            yield {**templates[node], "ts": ts, "dur": dur}
+
+    for index in np.flatnonzero(special):
+        node, start, end, tag, _, is_open = spans[index].item()
+        ts, dur = _times(start, end)
+        site, event = lane.sites[node], templates[node] | {"ts": ts, "dur": dur}
+        if site.kind == records.CYCLE and tag:
+            event["args"] = {"env_steps": tag - 1}
+        elif tag in arrows:
+            direction = "flow_out" if site.kind == records.CALL else "flow_in"
+            event |= {"bind_id": f"0x{tag % 2**64:x}", direction: True}
+        if is_open:
+            event["name"] += " (unfinished)"
+            event["args"] = event.get("args", {}) | {"unfinished": True}
+        if straddling[index]:
+            yield from _floating(
+                event | {"cat": "span"}, ts, dur, {"id2": {"local": f"0x{tid:x}{index:08x}"}}
+            )
+        else:
+            yield event
+
+
+def _template(lane: Lane, node: int) -> Event:
+    site = lane.sites[node]
+    args = {"detail": site.detail, "source": site.file and f"{site.file}:{site.line}"}
+    args = {key: value for key, value in args.items() if value}
+    return {"ph": "X", "name": slices.slice_name(lane, node)} | ({"args": args} if args else {})
+
+
+def _sums(lane: Lane, pid: int, tid: int) -> Iterator[Event]:
+    for each in slices.sums(lane):
+        ts, dur = _times(each.start, each.end)
+        yield {"ph": "X", "name": f"{each.phase} (summed)", "cat": "summarised", "pid": pid,
+               "tid": tid, "ts": ts, "dur": dur, "args": {"calls": each.calls}}  # fmt: skip
+
+
+def _counters(counters: Mapping[str, Series], pid: int, prefix: str = "") -> Iterator[Event]:
+    for counter, (name, unit, factor) in COUNTER_TRACKS.items():
+        if series := counters.get(counter):
+            step = 1 + len(series.times) // MAX_COUNTER_POINTS
+            times, values = series.times[::step], series.values[::step]
+            if counter in RUNNING_TOTALS:
+                times, values = times[:-1], np.diff(values) / np.maximum(np.diff(times), 1e-9)
+            yield from _points(prefix + name, unit, pid, times, values * factor)
+
+
+def _gauges(process: Process, pid: int) -> Iterator[Event]:
+    for lane in process.lanes:
+        for node, site in enumerate(lane.sites):
+            if site.kind == records.GAUGE and site.phase != records.STEPS_TRAINED:
+                readings, sums = np.diff(lane.calls[:, node]), np.diff(lane.total[:, node]) * 1e9
+                read = readings > 0
+                unit = "batches" if site.phase == records.QUEUE_DEPTH else "per batch"
+                yield from _points(
+                    site.phase, unit, pid, lane.edges[1:][read], sums[read] / readings[read]
+                )
+
+
+def _points(name: str, unit: str, pid: int, times: Iterable[float], values: Any) -> Iterator[Event]:
+    for time, value in zip(times, np.round(values, 2).tolist(), strict=True):
+        yield {
+            "ph": "C",
+            "name": name,
+            "pid": pid,
+            "ts": round(time * 1e6),
+            "args": {f"({unit})": value},
+        }

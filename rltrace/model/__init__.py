@@ -1,0 +1,1 @@
+"""Turns raw/ into one immutable Run. Times are seconds since the launch."""

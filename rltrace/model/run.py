@@ -1,0 +1,219 @@
+"""A recorded run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rltrace import phases, records
+from rltrace.records import Site
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+CallPath = tuple[Site, ...]  # outermost first
+
+SPAN_COLUMNS = np.dtype(
+    [("node", "i8"), ("start", "f8"), ("end", "f8"), ("tag", "i8"), ("cpu", "f8"), ("open", "?")]
+)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    starts: Floats
+    ends: Floats
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, chosen: Any) -> "Intervals":
+        return Intervals(self.starts[chosen], self.ends[chosen])
+
+    @property
+    def seconds(self) -> Floats:
+        return self.ends - self.starts
+
+    def containing(self, times: Floats) -> NDArray[np.intp]:
+        """For each time, the interval that holds it, or -1. The intervals must be in order."""
+        index = np.searchsorted(self.starts, times, side="right") - 1
+        return np.where(times <= np.append(self.ends, -np.inf)[index], index, -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """One thread: a call tree, and its running totals at the edge of each block.
+
+    Tables have a row for each edge and a column for each node. Node 0 is the root.
+    """
+
+    thread: str
+    sites: tuple[Site, ...]
+    parents: tuple[int, ...]  # the nearest caller that is timed on every call
+    edges: Floats
+    calls: Floats
+    total: Floats  # children included
+    worst: Floats  # within the block that ends at the edge
+    cpu: Floats  # the thread's CPU time
+    cost: Floats  # rltrace's own bookkeeping
+    inspected: Flags  # whether the block that ends at the edge was a window of detail
+    spans: NDArray[np.void]  # SPAN_COLUMNS, by start, callers first; cpu is NaN where unknown
+
+    @cached_property
+    def paths(self) -> tuple[CallPath, ...]:
+        paths: list[CallPath] = [()]
+        for site, parent in zip(self.sites[1:], self.parents[1:], strict=True):
+            paths.append((*paths[parent], site))
+        return tuple(paths)
+
+    @cached_property
+    def exact(self) -> Flags:
+        """The nodes whose totals cover every call."""
+        kinds = (records.INSPECTED, records.GAUGE)
+        return np.array([bool(site.phase) and site.kind not in kinds for site in self.sites])
+
+    @cached_property
+    def own(self) -> Floats:
+        """Like `total`, without children."""
+        own = self.total * self.exact
+        for node in np.flatnonzero(self.exact):
+            if parent := self.parents[node]:
+                own[:, parent] -= self.total[:, node]
+        return np.maximum.accumulate(np.maximum(own, 0))
+
+    def nodes(self, wanted: Callable[[CallPath], object]) -> list[int]:
+        """The exact nodes whose path passes a test."""
+        return [int(node) for node in np.flatnonzero(self.exact) if wanted(self.paths[node])]
+
+    def during(self, table: Floats, intervals: Intervals) -> Floats:
+        """How much a table or column grew in each interval, taking each block as uniform."""
+        return np.maximum(self._at(table, intervals.ends) - self._at(table, intervals.starts), 0)
+
+    def _at(self, table: Floats, times: Floats) -> Floats:
+        position = np.interp(times, self.edges, np.arange(len(self.edges)))
+        below = np.minimum(position.astype(int), len(self.edges) - 2)
+        weight = (position - below).reshape(-1, *[1] * (table.ndim - 1))
+        result: Floats = table[below] * (1 - weight) + table[below + 1] * weight
+        return result
+
+    def blocks_in(self, intervals: Intervals) -> Flags:
+        """For each edge, whether the middle of the block that it ends lies in an interval."""
+        middles = (self.edges + np.append(self.edges[0], self.edges[:-1])) / 2
+        return intervals.containing(middles) >= 0
+
+    def spans_of(self, nodes: list[int]) -> NDArray[np.void]:
+        return self.spans[np.isin(self.spans["node"], nodes)]
+
+
+@dataclass(frozen=True)
+class Series:
+    times: Floats
+    values: Floats
+
+    def growth(self, intervals: Intervals) -> Floats:
+        at = lambda times: np.interp(times, self.times, self.values)  # noqa: E731
+        result: Floats = at(intervals.ends) - at(intervals.starts)
+        return result
+
+    def within(self, intervals: Intervals) -> Floats:
+        return self.values[intervals.containing(self.times) >= 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    name: str
+    role: str
+    node: str
+    pid: int
+    actor: str  # the same after a restart; empty for a process that is no actor
+    lanes: tuple[Lane, ...]
+    counters: Mapping[str, Series]
+    models: Mapping[str, Mapping[str, Any]]  # device and torch threads, by stage
+    children: tuple["Process", ...]  # forked from it
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """One Algorithm object, and the actors that work for it."""
+
+    label: str
+    algorithm: str
+    bases: tuple[str, ...]
+    trial: str | None
+    asynchronous: bool
+    settings: Mapping[str, Any]
+    ray_version: str
+    process: Process
+    number: int  # as in this process's sites
+    actors: tuple[Process, ...]
+    iterations: Intervals  # those that succeeded
+    env_steps: Floats
+
+    def lanes(self) -> Iterator[tuple[Process, Lane]]:
+        for process in (self.process, *self.actors):
+            for lane in process.lanes:
+                yield process, lane
+
+    def owns(self, path: CallPath) -> bool:
+        """False for another algorithm's spans in a process that runs several."""
+        return all(site.training in (0, self.number) for site in path)
+
+    def with_role(self, role: str) -> list[Process]:
+        return [process for process in self.actors if process.role == role]
+
+    @property
+    def remote_runners(self) -> int:
+        return len({process.actor for process in self.with_role(phases.ENV_RUNNER)})
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    counters: Mapping[str, Series]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cpus: int
+    allowed_cpus: int
+    cpu_quota: float | None
+    counters: Mapping[str, Series]
+    gpus: tuple[Gpu, ...]
+    no_gpu: str | None  # why there is none
+
+    @property
+    def cores(self) -> float:
+        """How many the job can really use."""
+        return min(self.allowed_cpus, self.cpu_quota or self.allowed_cpus)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    directory: Path
+    program: tuple[str, ...]
+    argument_count: int
+    live: bool
+    exit_code: int | None  # negative for a signal; None if the end was not seen
+    stopped_early: bool  # by --iterations
+    seconds: float
+    span_cost: float
+    processes: tuple[Process, ...]
+    trainings: tuple[Training, ...]
+    nodes: tuple[Node, ...]
+    untraced_actors: tuple[str, ...] = ()  # their class names
+    missing_hooks: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+    def peers(self, waiter: Process, site: Site) -> list[Process]:
+        """Whom a wait is for: the actor that it names, and that actor's colleagues."""
+        if site.peer == records.CHILDREN:
+            return list(waiter.children)
+        named = [process for process in self.processes if site.peer == process.actor != ""]
+        if not named or named[0].role in (phases.WORKER, phases.ALGORITHM):
+            return named
+        training = next((t for t in self.trainings if named[0] in t.actors), None)
+        return training.with_role(named[0].role) if training else named

@@ -1,0 +1,1 @@
+"""Runs inside every traced process, on the standard library alone."""

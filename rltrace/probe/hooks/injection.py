@@ -1,0 +1,56 @@
+"""Reaches every worker of the job, through a setup hook added where the driver connects."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rltrace
+from rltrace import phases
+from rltrace.probe.job import Job
+from rltrace.probe.lane import Untimed
+from rltrace.probe.timing import Call, Hook
+
+HOOK_FIELD = "worker_process_setup_hook"
+HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+
+
+def _worker_setup(users_hook: Callable[[], Any] | str | None) -> Callable[[], None]:
+    job, package_parent = Job.current.encode(), str(Path(rltrace.__file__).parents[1])
+
+    # Pickled by value. Ray retires a worker whose hook raises, so only the user's own may.
+    def rltrace_setup() -> None:
+        import contextlib
+        import importlib
+        import sys
+
+        sys.path.insert(0, package_parent)
+        with contextlib.suppress(Exception):
+            importlib.import_module("rltrace.probe.start").start(job, "worker")
+        sys.path.remove(package_parent)
+        if isinstance(users_hook, str):
+            module, _, name = users_hook.rpartition(".")
+            getattr(importlib.import_module(module), name)()
+        elif users_hook:
+            users_hook()
+
+    return rltrace_setup
+
+
+def _add_setup_hook(call: Call, _: Untimed) -> None:
+    job_config = call.kwargs.get("job_config")
+    if job_config is None:  # Only drivers pass one.
+        return
+    runtime_env = dict(job_config.runtime_env or {})
+    variables = dict(runtime_env.pop("env_vars", None) or {})
+    users_hook = variables.pop(HOOK_VARIABLE, None) or runtime_env.get(HOOK_FIELD)
+    runtime_env |= {"env_vars": variables, HOOK_FIELD: _worker_setup(users_hook)}
+    job_config = copy.copy(job_config)
+    job_config.set_runtime_env(runtime_env)
+    call.kwargs["job_config"] = job_config
+
+
+HOOKS = (
+    Hook("ray._private.worker:connect", before=_add_setup_hook),
+    Hook("ray:init", phases.STARTUP, "ray.init"),
+)

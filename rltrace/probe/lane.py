@@ -1,0 +1,273 @@
+"""One thread's recording: a call tree of exact totals, and a log that thins as it grows.
+
+Every span adds to its node's slot. A tick copies the totals that changed into the log, which cuts
+the thread's life into blocks whose split by phase is exact. Single spans are kept when they are
+long, rare, or inside a window.
+"""
+
+from collections.abc import Callable
+from time import perf_counter_ns as clock
+from time import thread_time_ns
+
+from rltrace import records
+from rltrace.probe.store import Log
+from rltrace.records import CALLS, OPENED, ORIGIN, SLOT_FIELDS, TAG, TOTAL, WORST, Site
+
+MILLISECOND = 1_000_000
+
+# The grain is the shortest block, and the shortest span that is always kept. It doubles with
+# each GRAIN_DOUBLES_EVERY bytes, so a log grows with the logarithm of the run's length.
+FIRST_GRAIN = 5 * MILLISECOND
+GRAIN_DOUBLES_EVERY = 256 << 10
+GRAINS_PER_BLOCK = 20  # A block ends at this age even if no coarse span begins or ends.
+OUTLIER_FACTOR = 10
+
+# Coarse spans below the grain come out of an allowance, in bursts so that they stay contiguous.
+BURST_SPANS = 2000
+GRAINS_PER_BURST = 4000
+
+WINDOW_SPANS = 1000
+FIRST_WINDOW_GAP = 1000 * MILLISECOND
+WINDOW_GAP_GROWTH = 1.2
+
+# Up to this log size each iteration gets blocks of its own; then iterations share them.
+EXACT_ITERATIONS_BYTES = 48 << 20
+
+
+class Untimed:
+    """Stands in for a node where a call is not to be timed."""
+
+    __slots__ = ()
+
+    def enter(self) -> int:
+        return 0
+
+    def exit(self, start: int) -> None:
+        pass
+
+    def tag(self, value: int) -> None:
+        pass
+
+
+UNTIMED = Untimed()
+
+
+class Node(Untimed):
+    """A site, reached by one chain of callers. `enter` and `exit` are the hot path."""
+
+    __slots__ = ("children", "cpu", "index", "lane", "limit", "parent", "site", "slot", "tallied",
+                 "worst")  # fmt: skip
+
+    def __init__(self, lane: "Lane", parent: "Node | None", site: Site) -> None:
+        self.lane = lane
+        self.parent = parent or self
+        self.site = site
+        self.index = len(lane.nodes)
+        self.slot = lane.table[self.index * SLOT_FIELDS : (self.index + 1) * SLOT_FIELDS]
+        self.children: dict[Site, Node] = {}
+        self.tallied = 0
+        self.worst = 0  # since the last tick
+        self.limit = 0  # a longer span takes the slow path
+        self.cpu = 0
+        lane.nodes.append(self)
+
+    def enter(self) -> int:
+        lane = self.lane
+        if lane.window:
+            self.cpu = thread_time_ns()
+        lane.node = self
+        self.slot[OPENED] = start = clock()
+        return start
+
+    def exit(self, start: int) -> None:
+        end = clock()
+        elapsed = end - start
+        slot = self.slot
+        slot[OPENED] = 0
+        slot[CALLS] += 1
+        slot[TOTAL] += elapsed
+        lane = self.lane
+        lane.node = self.parent
+        if elapsed > self.limit or end > lane.alarm:
+            if elapsed > self.worst:
+                self.worst = elapsed
+                slot[WORST] = max(slot[WORST], elapsed)
+            lane.guarded(self.finished, start, end)
+
+    def tag(self, value: int) -> None:
+        self.slot[TAG] = value
+
+    def finished(self, start: int, end: int) -> None:
+        lane, elapsed = self.lane, end - start
+        self.limit = min(self.worst, lane.longest_block)
+        if lane.window:
+            cpu = thread_time_ns() - self.cpu if self.cpu else records.UNKNOWN
+            # RLlib makes dozens of metrics calls a step; their totals say all there is to say.
+            if self.site.kind != records.INSPECTED or self.site.detail:
+                lane.keep_in_window(records.STEP, self, start, end, cpu)
+        elif elapsed >= lane.grain and self._stands_out(elapsed):
+            lane.log.append(records.STEP, self.index, start, end, records.UNKNOWN)
+        self.cpu = 0
+        if not lane.inspecting and end - lane.ticked >= lane.longest_block:
+            lane.tick(end)
+            if not lane.staged and not lane.window and lane.window_is_due(lane.root, end):
+                lane.open_window()
+
+    def _stands_out(self, elapsed: int) -> bool:
+        others, their_time = self.slot[CALLS] - 1, self.slot[TOTAL] - elapsed
+        return elapsed >= self.lane.longest_block or elapsed * others >= OUTLIER_FACTOR * their_time
+
+
+class CoarseNode(Node):
+    """A node whose edges may end a block."""
+
+    __slots__ = ()
+
+    def enter(self) -> int:
+        start = clock()
+        self.lane.guarded(self.beginning, start)
+        self.lane.node = self
+        self.slot[TAG] = 0
+        self.slot[OPENED] = start
+        return start
+
+    def beginning(self, now: int) -> None:
+        lane = self.lane
+        if self.site.kind == records.STAGE:
+            lane.staged = True
+            if lane.window_is_due(self, now):
+                lane.start_inspecting(now)
+                return
+        self._tick_at_edge(now)
+
+    def finished(self, start: int, end: int) -> None:
+        lane, tag = self.lane, self.slot[TAG]
+        if self.site.kind == records.CYCLE:
+            lane.keep_for_free(records.SPAN, self.index, start, end, tag)
+        elif lane.window:
+            lane.keep_in_window(records.SPAN, self, start, end, tag)
+        elif end - start >= lane.grain or lane.spend_allowance(end):
+            lane.log.append(records.SPAN, self.index, start, end, tag)
+        if lane.inspecting and (self.parent is lane.root or self.site.kind == records.CYCLE):
+            lane.close_window(end)
+        self._tick_at_edge(end)
+
+    def _tick_at_edge(self, now: int) -> None:
+        lane = self.lane
+        if self.site.kind == records.CYCLE and lane.log.size < EXACT_ITERATIONS_BYTES:
+            size = lane.log.size
+            lane.tick(now)
+            lane.free_bytes += lane.log.size - size
+        elif now - lane.ticked >= lane.grain:
+            lane.tick(now)
+
+
+class Lane:
+    """Used by one thread at a time. `inspect(on)` switches the hooks that only windows need."""
+
+    __slots__ = ("alarm", "allowance", "busy", "cost", "free_bytes", "grain", "inspect",
+                 "inspecting", "log", "longest_block", "next_burst", "node", "nodes", "root",
+                 "staged", "table", "ticked", "window", "windows")  # fmt: skip
+
+    def __init__(self, table: memoryview, log: Log, inspect: Callable[[bool], None]) -> None:
+        self.table, self.log, self.inspect = table, log, inspect
+        self.nodes: list[Node] = []
+        self.root = self.node = Node(self, None, Site(""))
+        self.busy = self.inspecting = self.staged = False
+        self.cost = self.free_bytes = self.allowance = self.next_burst = self.ticked = 0
+        self.windows: dict[Node, tuple[int, float]] = {}
+        self.grain = self.longest_block = self.alarm = 0
+        self.window = WINDOW_SPANS  # how many more spans the open window takes
+        self.root.slot[OPENED] = now = clock()
+        self.tick(now)
+
+    def child(self, parent: Node, site: Site, number: int) -> Node:
+        node = parent.children.get(site)
+        if node is None:
+            node = (Node if site.kind in records.FINE_KINDS else CoarseNode)(self, parent, site)
+            node.slot[ORIGIN] = parent.index << records.ORIGIN_SHIFT | number
+            parent.children[site] = node
+        return node
+
+    def guarded(self, action: Callable[..., None], *args: int) -> None:
+        """Run bookkeeping, unless a collection or a signal handler has interrupted other such."""
+        if self.busy:
+            return
+        self.busy = True
+        began = clock()
+        try:
+            action(*args)
+        finally:
+            self.cost += clock() - began
+            self.busy = False
+
+    def tick(self, now: int) -> None:
+        if now <= self.ticked:
+            return
+        self._tally(self.root, now)
+        self.log.append(records.TICK, self.inspecting, now, thread_time_ns(), self.cost)
+        self.ticked = now
+        doublings = (self.log.size - self.free_bytes) / GRAIN_DOUBLES_EVERY
+        self.grain = int(FIRST_GRAIN * 2 ** min(doublings, 30))
+        self.longest_block = GRAINS_PER_BLOCK * self.grain
+        self.alarm = 0 if self.window else now + self.longest_block
+
+    def _tally(self, parent: Node, now: int) -> None:
+        for node in tuple(parent.children.values()):
+            slot = node.slot
+            opened = slot[OPENED]
+            total = slot[TOTAL] + (now - opened if opened else 0)
+            if total + slot[CALLS] != node.tallied:
+                self.log.append(records.TALLY, node.index, slot[CALLS], total, node.worst)
+                node.tallied = total + slot[CALLS]
+                node.worst = node.limit = 0
+                self._tally(node, now)
+
+    def spend_allowance(self, now: int) -> bool:
+        if now >= self.next_burst:
+            self.allowance = BURST_SPANS
+            self.next_burst = now + GRAINS_PER_BURST * self.grain
+        self.allowance -= 1
+        return self.allowance >= 0
+
+    def keep_for_free(self, record_type: int, subject: int, a: int, b: int, c: int) -> None:
+        """Write a record that does not coarsen the grain, because its number has its own bound."""
+        self.log.append(record_type, subject, a, b, c)
+        self.free_bytes += records.RECORD.size
+
+    def keep_in_window(self, record_type: int, node: Node, start: int, end: int, c: int) -> None:
+        self.keep_for_free(record_type, node.index, start, end, c)
+        self.window -= 1
+        if not self.window:
+            self.close_window(end)
+
+    def window_is_due(self, node: Node, now: int) -> bool:
+        due, gap = self.windows.get(node, (0, FIRST_WINDOW_GAP))
+        if now >= due:
+            self.windows[node] = now + int(gap), gap * WINDOW_GAP_GROWTH
+        return now >= due
+
+    def open_window(self) -> None:
+        self.window, self.alarm = WINDOW_SPANS, 0
+
+    def start_inspecting(self, now: int) -> None:
+        self.tick(now)
+        self.open_window()
+        if not self.inspecting:
+            self.inspecting = True
+            self.inspect(True)
+
+    def close_window(self, now: int) -> None:
+        self.window = 0
+        self.tick(now)
+        self.alarm = now + self.longest_block
+        if self.inspecting:
+            self.inspecting = False
+            self.inspect(False)
+
+    def detach(self) -> None:
+        """Stop touching the file: in a forked child it belongs to the parent."""
+        self.log.detach()
+        self.table = memoryview(bytearray(self.table)).cast("q")
+        for node in self.nodes:
+            node.slot = memoryview(bytearray(node.slot)).cast("q")

@@ -1,0 +1,161 @@
+"""One process's recording: its directory, its notes, and a lane for each thread."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter_ns as clock
+from typing import Any
+
+from rltrace import records
+from rltrace.probe.lane import UNTIMED, Lane, Node, Untimed
+from rltrace.probe.store import Log, append_note, open_table
+from rltrace.records import Site
+
+MAX_LANES = 128  # threads recording at once; each holds two file descriptors
+MAX_SITES = 20_000
+MAX_PROBLEMS = 50
+MAX_DEPTH = 100
+
+
+class _ThisThread(threading.local):
+    lane: Lane | None = None
+    lease: object = None
+
+
+this_thread = _ThisThread()
+
+
+class _Lease:
+    """Frees a lane when its thread ends, so that short-lived threads share a few files."""
+
+    def __init__(self, lane: Lane, free: list[Lane]) -> None:
+        self._lane, self._free = lane, free
+
+    def __del__(self) -> None:
+        self._free.append(self._lane)
+
+
+class Recorder:
+    """Creates nothing on disk until the first span, so idle Ray workers leave no files."""
+
+    current: "Recorder | None" = None
+
+    def __init__(self, raw: Path | None, inspect: Callable[[bool], None]) -> None:
+        self._raw, self._inspect = raw, inspect
+        self._began = clock()
+        self._directory: Path | None = None
+        self._pending: list[dict[str, Any]] = []
+        self._lock = threading.RLock()
+        self._sites: dict[Site, int] = {}
+        self._lanes: list[Lane] = []
+        self._free: list[Lane] = []
+        self._problems: set[str] = set()
+
+    def note(self, **note: Any) -> None:
+        with self._lock:
+            if self._directory is None:
+                self._pending.append(note)
+                return
+            try:
+                append_note(self._directory / records.NOTES, note)
+            except OSError as error:
+                self._cannot_write(error)
+
+    def problem(self, text: str) -> None:
+        """Tell the report, once, about something that went unrecorded."""
+        if text not in self._problems and len(self._problems) < MAX_PROBLEMS:
+            self._problems.add(text)
+            self.note(problem=text)
+
+    def lane(self) -> Lane:
+        lane = this_thread.lane
+        if lane is None:
+            with self._lock:
+                lane = this_thread.lane = self._free.pop() if self._free else self._new_lane()
+                this_thread.lease = _Lease(lane, self._free)
+                lane.node = lane.root
+        return lane
+
+    def node(self, parent: Node, site: Site) -> Untimed:
+        lane = parent.lane
+        if site not in parent.children and (
+            len(lane.nodes) >= records.MAX_NODES
+            or (site not in self._sites and len(self._sites) >= MAX_SITES)
+            or len(ancestors(parent)) > MAX_DEPTH
+        ):
+            self.problem("too many distinct or nested spans; the rest count as their callers")
+            return UNTIMED
+        return lane.child(parent, site, self._number(site))
+
+    def gauge(self, name: str, value: int) -> None:
+        """Add a reading to a sum, which ticks then copy to the log like any other total."""
+        lane = self.lane()
+        node = self.node(lane.root, Site(name, kind=records.GAUGE))
+        if isinstance(node, Node):
+            node.slot[records.CALLS] += 1
+            node.slot[records.TOTAL] += value
+
+    def after_fork(self) -> "Recorder":
+        """Leave the parent's files alone, and give the child a recorder of its own."""
+        for lane in self._lanes:
+            lane.detach()
+        this_thread.lane = this_thread.lease = None
+        child = Recorder(self._raw, self._inspect)
+        child.note(forked_from=os.getppid())
+        return child
+
+    def _number(self, site: Site) -> int:
+        with self._lock:
+            if site not in self._sites:
+                self._sites[site] = len(self._sites) + 1
+                self.note(site=self._sites[site], **site._asdict())
+            return self._sites[site]
+
+    def _new_lane(self) -> Lane:
+        number = len(self._lanes)
+        try:
+            path = self._lane_path(number)
+            table = open_table(path)
+        except OSError as error:
+            path, table = None, open_table(None)
+            self._cannot_write(error)
+        lane = Lane(table, Log(path, self._cannot_write), self._inspect)
+        self._lanes.append(lane)
+        thread = threading.current_thread()
+        self.note(lane=number, thread=thread.name, thread_id=threading.get_native_id())
+        return lane
+
+    def _lane_path(self, number: int) -> Path | None:
+        if self._raw is None:
+            return None
+        if number >= MAX_LANES:
+            self.problem(f"more than {MAX_LANES} threads at once; the rest were not recorded")
+            return None
+        if self._directory is None:
+            directory = self._raw / f"{records.PROCESS_PREFIX}{os.getpid()}-{self._began}"
+            directory.mkdir()
+            self._directory = directory
+            self.note(pid=os.getpid(), node=socket.gethostname(), began=self._began)
+            for note in self._pending:
+                self.note(**note)
+        return self._directory / f"{records.LANE_PREFIX}{number}.bin"
+
+    def _cannot_write(self, error: OSError) -> None:
+        self.problem(f"part of the recording could not be written ({error.strerror})")
+
+
+def ancestors(node: Node) -> list[Node]:
+    """The node and its callers, innermost first, without the root."""
+    chain = []
+    while node.index:
+        chain.append(node)
+        node = node.parent
+    return chain
+
+
+def recorder() -> Recorder:
+    """The recorder, for code that runs only in traced processes."""
+    assert Recorder.current
+    return Recorder.current

@@ -1,0 +1,65 @@
+"""Turns recording on in this process."""
+
+import atexit
+import gc
+import os
+from pathlib import Path
+from types import ModuleType
+
+from rltrace import phases, records
+from rltrace.probe import hooks, timing
+from rltrace.probe.job import Job
+from rltrace.probe.lane import UNTIMED, Untimed
+from rltrace.probe.patching import inspection, when_imported
+from rltrace.probe.recorder import Recorder, recorder, this_thread
+from rltrace.probe.timing import Call, Hook, Timer
+
+
+def start(encoded_job: str, role: str) -> None:
+    if Recorder.current:
+        return
+    Job.current = Job.decode(encoded_job)
+    Recorder.current = Recorder(Path(Job.current.raw), inspection.switch)
+    recorder().note(role=role)
+    if role == phases.DRIVER:
+        recorder().lane()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+    _time_collections()
+    when_imported("torch._dynamo", _respect_compiler)
+    hooks.install_all()
+
+
+def _after_fork() -> None:
+    Recorder.current = recorder().after_fork()
+    inspection.after_fork()
+
+
+def _respect_compiler(dynamo: ModuleType) -> None:
+    import torch
+
+    timing.is_compiling = torch.compiler.is_dynamo_compiling
+
+
+def _time_collections() -> None:
+    timer = Timer(Hook("gc", phases.GC, kind=records.PLAIN))
+    no_call = Call((), {})
+    running: tuple[Untimed, int] = UNTIMED, 0
+
+    def on_collection(event: str, _: object) -> None:
+        nonlocal running
+        if event == "stop":
+            running[0].exit(running[1])
+            running = UNTIMED, 0
+        elif this_thread.lane:  # A collection alone does not make a thread worth recording.
+            node = timer.node(no_call)
+            running = node, node.enter()
+
+    gc.callbacks.append(on_collection)
+    atexit.register(_forget, on_collection)
+
+
+def _forget(callback: timing.Function) -> None:
+    """The interpreter collects while it tears down the modules that the callback needs."""
+    if callback in gc.callbacks:
+        gc.callbacks.remove(callback)

@@ -1,0 +1,178 @@
+"""Hooks, and the wrappers that turn a hooked call into a span."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from rltrace import records
+from rltrace.probe.lane import UNTIMED, Node, Untimed
+from rltrace.probe.recorder import recorder, this_thread
+from rltrace.records import Site
+
+Function = Callable[..., Any]
+
+MAX_KEYS = 50_000
+
+# Becomes torch's own test once its compiler is loaded: a clock read would split compiled graphs.
+is_compiling: Callable[[], bool] = bool
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def argument(self, position: int, name: str) -> Any:
+        return self.args[position] if position < len(self.args) else self.kwargs.get(name)
+
+    @property
+    def owner(self) -> Any:
+        return self.argument(0, "self")
+
+
+@dataclass(frozen=True, eq=False)
+class Hook:
+    """A function to patch, as "module:Class.method"; "old|new" where its name has changed.
+
+    Without a phase the call is not timed, and only the callbacks run.
+    """
+
+    target: str
+    phase: str = ""
+    detail: str = ""
+    kind: str = records.COARSE
+    rows: int = 1
+    nests: bool = False  # timed even directly inside its own phase
+    iterates: bool = False  # a generator: time each `next`
+    key: Callable[[Call], Hashable] | None = None  # calls with different keys get different sites
+    describe: Callable[[Site, Call], Site | None] | None = None  # once a key; None: do not time
+    before: Callable[[Call, Untimed], None] | None = None
+    after: Callable[[Call, Untimed, Any], None] | None = None
+    around: Callable[[Function], Function] | None = None  # may raise, unlike the other callbacks
+
+
+def contain(what: str, action: Callable[..., Any], *args: Any) -> Any:
+    """Run rltrace's own code inside the job. A fault is reported, never raised."""
+    try:
+        return action(*args)
+    except Exception as error:
+        # The message is left out: it could quote the user's config.
+        recorder().problem(f"the hook on {what} failed with {type(error).__name__}")
+        return None
+
+
+class Timer:
+    """Finds the node for a hook's call on the current thread."""
+
+    def __init__(self, hook: Hook) -> None:
+        self.hook = hook
+        self.nodes: dict[Hashable, Untimed] = {}
+
+    def node(self, call: Call) -> Untimed:
+        return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
+
+    def known(self, key: Hashable) -> Untimed | None:
+        """The node for a key that was seen here before."""
+        lane = this_thread.lane
+        return lane and self.nodes.get((lane.node, key))
+
+    def _find(self, call: Call) -> Untimed:
+        hook, lane = self.hook, this_thread.lane or recorder().lane()
+        if lane.busy or (hook.kind == records.INSPECTED and not lane.inspecting):
+            return UNTIMED
+        parent = lane.node
+        key = (parent, hook.key(call)) if hook.key else parent
+        node = self.nodes.get(key)
+        if node is None:
+            lane.busy = True
+            try:
+                node = self._create(parent, call)
+            finally:
+                lane.busy = False
+            if len(self.nodes) < MAX_KEYS:
+                self.nodes[key] = node
+        return node
+
+    def _create(self, parent: Node, call: Call) -> Untimed:
+        hook = self.hook
+        if hook.phase == parent.site.phase and not hook.nests:
+            return UNTIMED
+        site = Site(hook.phase, hook.detail, hook.kind, rows=hook.rows)
+        described = hook.describe(site, call) if hook.describe else site
+        return recorder().node(parent, described) if described else UNTIMED
+
+
+def wrap(function: Function, hook: Hook) -> Function:
+    inner = hook.around(function) if hook.around else function
+    if hook.iterates:
+        wrapper = _iterating(inner, Timer(hook))
+    elif hook.key or hook.before or hook.after or hook.kind == records.INSPECTED:
+        wrapper = _general(inner, Timer(hook))
+    else:
+        wrapper = _fast(inner, Timer(hook)) if hook.phase else inner
+    functools.update_wrapper(wrapper, function)
+    wrapper.__dict__["rltrace_target"] = hook.target
+    return wrapper
+
+
+def hide_frame(error: BaseException) -> None:
+    """Take the catching frame out of the traceback; a bare `raise` does not put it back."""
+    if error.__traceback__:
+        error.__traceback__ = error.__traceback__.tb_next
+
+
+def _fast(function: Function, timer: Timer) -> Function:
+    """For calls on every step: one dictionary lookup finds the node."""
+    nodes = timer.nodes
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return function(*args, **kwargs)
+        lane = this_thread.lane
+        node = (lane and nodes.get(lane.node)) or timer.node(Call(args, kwargs))
+        start = node.enter()
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            node.exit(start)
+
+    return wrapper
+
+
+def _general(function: Function, timer: Timer) -> Function:
+    hook = timer.hook
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return function(*args, **kwargs)
+        call = Call(args, kwargs)
+        node = timer.node(call)
+        start = node.enter()
+        try:
+            if hook.before:
+                contain(hook.target, hook.before, call, node)
+            result = function(*args, **kwargs)
+            if hook.after:
+                contain(hook.target, hook.after, call, node, result)
+            return result
+        except BaseException as error:
+            hide_frame(error)
+            raise
+        finally:
+            node.exit(start)
+
+    return wrapper
+
+
+def _iterating(function: Function, timer: Timer) -> Function:
+    timed_next, exhausted = _fast(next, timer), object()
+
+    def wrapper(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        items = function(*args, **kwargs)
+        while (item := timed_next(items, exhausted)) is not exhausted:
+            yield item
+
+    return wrapper

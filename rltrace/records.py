@@ -1,0 +1,82 @@
+"""The raw format, shared by its writer and its reader. docs/format.md describes it."""
+
+import struct
+from typing import NamedTuple
+
+FORMAT = 1
+
+RAW = "raw"
+MANIFEST = "run.json"
+ENDING = "ending.json"
+NOTES = "notes.jsonl"
+COUNTERS = "counters.bin"
+PROCESS_PREFIX = "process-"
+MONITOR_PREFIX = "monitor-"
+LANE_PREFIX = "lane-"
+
+# A lane file starts with one slot per node of the thread's call tree, updated in place.
+# Slot 0 is the root; its OPENED is when the lane began.
+CALLS, TOTAL, WORST, OPENED, TAG, ORIGIN = range(6)
+SLOT_FIELDS = 6
+SLOT_BYTES = 8 * SLOT_FIELDS
+TABLE_BYTES = 128 << 10
+MAX_NODES = TABLE_BYTES // SLOT_BYTES
+ORIGIN_SHIFT = 32  # ORIGIN is (parent node << ORIGIN_SHIFT) | site number; sites count from 1.
+
+# A log of (a, b, c, subject, type) follows. The type comes last, so a torn record reads as empty.
+RECORD = struct.Struct("<qqqII")
+SPAN = 1  # start, end, tag, node
+STEP = 2  # start, end, CPU time or UNKNOWN, node: a span of a per-step phase
+TALLY = 3  # calls so far, time so far, worst since the last tick, node
+TICK = 4  # time, thread CPU time, rltrace's own time so far, 1 if the block was inspected
+VALUE = 5  # time, value, 0, counter: only in COUNTERS
+UNKNOWN = -1
+
+# Kinds of site. PLAIN and INSPECTED spans can occur on every step; the others are coarse.
+PLAIN = ""
+INSPECTED = "inspected"  # timed in windows only, so its totals are samples
+USER = "user"  # a PLAIN span named by the user
+COARSE = "coarse"
+STAGE = "stage"  # sampling or learning: windows of detail open here
+CYCLE = "cycle"  # an iteration; its tag is 1 + env steps once it has succeeded
+CALL = "call"  # submits a remote call; its tag names the task
+TASK = "task"  # executes a remote call; its tag names the task
+POLL = "poll"  # an asynchronous algorithm's loop; its own time is waiting
+OVERLAP = "overlap"  # evaluation, while an OFFLOADED span trains on another thread
+OFFLOADED = "offloaded"
+GAUGE = "gauge"  # no span: its calls are readings, its time is their sum
+
+FINE_KINDS = (PLAIN, INSPECTED, USER)
+
+# Gauges
+QUEUE_DEPTH = "learner queue"
+STEPS_DROPPED = "steps dropped"
+STEPS_TRAINED = "steps trained"
+
+# Whom a wait is for, where that is not an actor id
+CHILDREN = "children"
+
+
+class Site(NamedTuple):
+    """What a span stands for."""
+
+    phase: str
+    detail: str = ""
+    kind: str = PLAIN
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    rows: int = 1  # how many calls one span counts as
+    training: int = 0  # which of this process's algorithms, counted from 1
+    peer: str = ""  # an actor, or one of the group of actors, that is waited for
+
+
+# Counters. Times are nanoseconds so far, so that any two samples give an exact mean.
+PROCESS_CPU = "CPU time"
+PROCESS_RUN_QUEUE = "run-queue time"  # of the main thread: ready to run, but with no core
+PROCESS_MEMORY = "memory"  # bytes not shared with other processes
+NODE_CPU = "node CPU time"
+NODE_MEMORY = "node memory"
+GPU_UTILISATION = "GPU utilisation"  # percent
+GPU_MEMORY = "GPU memory"
+GPU_POWER = "GPU power"  # milliwatts
