@@ -90,7 +90,7 @@ def _phase_share(
     parts.sort(key=lambda part: -part.seconds)
     seconds, calls = sum(details.values()), calls_of(budget, stage, phase)
     # For these, the budget holds only what is left of a call, so a time per call would mislead.
-    if not calls.calls or phase in (phases.LEARN, phases.WAIT, phases.OTHER):
+    if not calls.calls or phase in (phases.LEARN, phases.LEARN_BATCH, phases.WAIT, phases.OTHER):
         return PhaseShare(phase, seconds, None, None, None, parts)
     mean = calls.seconds / calls.calls
     per_iteration = calls.calls / len(budget.intervals)

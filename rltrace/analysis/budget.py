@@ -103,7 +103,7 @@ def _typical(warmup: Flags) -> Flags:
 
 
 def _warmup(training: Training) -> Flags:
-    """The first iteration, those before learning starts, and those that compile or start an actor."""
+    """Iterations up to the first that learns, and those that compile or start an actor."""
 
     def seen(phase: str) -> Flags:
         seconds = np.zeros(len(training.iterations))
@@ -112,9 +112,8 @@ def _warmup(training: Training) -> Flags:
             seconds += lane.during(lane.total[:, nodes].sum(axis=1), training.iterations)
         return seconds > 0.001 * training.iterations.seconds
 
-    warmup = np.arange(len(training.iterations)) <= (
-        seen(phases.LEARN).argmax() if len(training.iterations) else 0
-    )
+    first_to_learn = next(iter(np.flatnonzero(seen(phases.LEARN))), 0)
+    warmup: Flags = np.arange(len(training.iterations)) <= first_to_learn
     starting = seen(phases.STARTUP) & ~warmup
     # If that is most iterations, it is the steady state.
     return warmup | starting if 2 * starting.sum() <= (~warmup).sum() else warmup

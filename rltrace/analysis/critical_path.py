@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rltrace import records
 from rltrace.analysis import paths
@@ -81,10 +82,10 @@ def _explain(
         lengths = lane.during(lane.own[:, node], waits)
         work = _busiest(run, peers, waits, hops)
         scale = np.minimum(1, ratio(lengths, total(work, len(waits))))
-        found = {path: np.bincount(rows, part * scale, count) for path, part in work.items()}
+        found = {path: _by_row(rows, part * scale, count) for path, part in work.items()}
         add(spent, found.items())
         add(shares, ((lane.paths[node] + path, part) for path, part in found.items()))
-        unplaced[node] = np.maximum(seconds - np.bincount(rows, lengths, count), 0)
+        unplaced[node] = np.maximum(seconds - _by_row(rows, lengths, count), 0)
         shares[lane.paths[node]] = seconds - total(found, count)
 
     # Shorter waits are known only in sum, and share the rest of the peers' work in the interval.
@@ -96,6 +97,10 @@ def _explain(
         add(shares, ((lane.paths[node] + path, part * scale) for path, part in spare.items()))
         shares[lane.paths[node]] = np.maximum(shares[lane.paths[node]] - supply * scale, 0)
     return shares
+
+
+def _by_row(rows: NDArray[np.intp], seconds: Floats, count: int) -> Floats:
+    return np.bincount(rows, seconds, count).astype(float)
 
 
 def _busiest(run: Run, peers: tuple[Process, ...], intervals: Intervals, hops: int) -> Shares:

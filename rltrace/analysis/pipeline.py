@@ -28,7 +28,9 @@ def stages(training: Training, intervals: Intervals) -> list[Stage]:
     """Upstream first."""
     members = defaultdict(list)
     for process, lane in training.lanes():
-        if name := _stage_name(training, process, lane):
+        # Threads of the algorithm's process may belong to a training before or after this one.
+        present = process is not training.process or lane.during(lane.own, intervals).any()
+        if present and (name := _stage_name(training, process, lane)):
             members[name].append((process, lane))
     found = []
     for name in filter(members.__contains__, ORDER):

@@ -46,36 +46,45 @@ def write_trace(run: Run, budgets: list[Budget], file: IO[bytes]) -> None:
 
 
 def _events(run: Run, budgets: list[Budget]) -> Iterator[Event]:
-    # Real pids can collide across nodes, and real thread ids can exceed Perfetto's 32 bits.
-    pids = itertools.count(1)
-    tids = itertools.count(len(run.processes) + len(run.nodes) + 1)
+    pids, tids = _pids(run), itertools.count(1)
     shown = {lane: slices.visible_spans(lane) for p in run.processes for lane in p.lanes}
     arrows = _complete_arrows(shown)
     for number, budget in enumerate(budgets):
-        yield from _overview(budget, number, several=len(budgets) > 1)
-    for process, pid in zip(run.processes, pids, strict=False):
-        yield from _named("process", pid, pid, process.name)
+        yield from _overview(budget, number, several=len(budgets) > 1, pid=pids[0])
+    taken = set(pids)
+    free_tids = (tid for tid in tids if tid not in taken)  # Perfetto moves tid == pid to the top.
+    for rank, (process, pid) in enumerate(zip(run.processes, pids, strict=False)):
+        yield from _named("process", pid, rank, process.name)
         for lane in process.lanes:
-            thread = "main" if lane.thread == "MainThread" else lane.thread
-            tid = next(tids)
-            yield from _named("thread", pid, tid, f"{thread}: spans")
+            thread = "" if lane.thread == "MainThread" else f"{lane.thread}: "
+            tid = next(free_tids)
+            yield from _named("thread", pid, tid, f"{thread}spans")
             yield from _spans(lane, shown[lane], arrows, pid, tid)
-            tid = next(tids)
-            yield from _named("thread", pid, tid, f"{thread}: summed by phase")
+            tid = next(free_tids)
+            yield from _named("thread", pid, tid, f"{thread}summed by phase")
             yield from _sums(lane, pid, tid)
         yield from _counters(process.counters, pid)
         yield from _gauges(process, pid)
-    for node, pid in zip(run.nodes, pids, strict=False):
-        yield from _named("process", pid, pid, f"node {node.name}")
+    for node, pid in zip(run.nodes, pids[len(run.processes) :], strict=True):
+        yield from _named("process", pid, len(pids), f"node {node.name}")
         yield from _counters(node.counters, pid)
         for gpu in node.gpus:
             yield from _counters(gpu.counters, pid, f"GPU {gpu.index} ")
 
 
-def _named(what: str, pid: int, tid: int, name: str) -> Iterator[Event]:
-    base = {"ph": "M", "pid": pid, "tid": tid}
+def _pids(run: Run) -> list[int]:
+    """For each process, then each node. Perfetto shows them, and merges any that are equal."""
+    spare = itertools.count(max((process.pid for process in run.processes), default=0) + 1)
+    pids: dict[int, None] = {}
+    for process in run.processes:
+        pids[next(spare) if process.pid in pids else process.pid] = None
+    return [*pids, *(next(spare) for _ in run.nodes)]
+
+
+def _named(what: str, pid: int, rank: int, name: str) -> Iterator[Event]:
+    base = {"ph": "M", "pid": pid, "tid": rank if what == "thread" else pid}
     yield base | {"name": f"{what}_name", "args": {"name": name}}
-    yield base | {"name": f"{what}_sort_index", "args": {"sort_index": tid}}
+    yield base | {"name": f"{what}_sort_index", "args": {"sort_index": rank}}
 
 
 def _times(start: Any, end: Any) -> tuple[Any, Any]:
@@ -84,25 +93,27 @@ def _times(start: Any, end: Any) -> tuple[Any, Any]:
     return first / 1000, (last - first) / 1000
 
 
-def _floating(event: Event, ts: float, dur: float, identity: Event) -> Iterator[Event]:
-    """A slice that belongs to no thread."""
-    yield event | identity | {"ph": "b", "ts": ts}
-    yield event | identity | {"ph": "e", "ts": ts + dur, "args": {}}
+def _floating(event: Event, start: float, end: float) -> tuple[Event, Event]:
+    """The two ends of a slice that belongs to no thread."""
+    first, last = (round(time * 1e9) / 1000 for time in (start, end))
+    return event | {"ph": "b", "ts": first}, event | {"ph": "e", "ts": last, "args": {}}
 
 
-def _overview(budget: Budget, number: int, several: bool) -> Iterator[Event]:
+def _overview(budget: Budget, number: int, several: bool, pid: int) -> Iterator[Event]:
     iterations = budget.training.iterations
+    if not len(iterations):
+        return
+    # A plain id makes a track above all processes, named after its first slice.
+    track = {"cat": "overview", "id": number + 1, "pid": pid, "tid": pid}
+    title = f"overview of {budget.training.label}" if several else "overview"
+    begin, end = _floating(track | {"name": title}, iterations.starts[0], iterations.ends[-1])
+    yield begin
     for row, turns in enumerate(overview.turns(budget)):
         for turn in turns:
             name = f"{turn.stage} (summed)" if turn.summed else turn.stage
-            event = {
-                "name": name,
-                "cat": "overview",
-                "pid": 1,
-                "tid": 1,
-                "args": {"iteration": row + 1},
-            }
-            yield from _floating(event, *_times(turn.start, turn.end), {"id": number + 1})
+            event = track | {"name": name, "args": {"iteration": row + 1}}
+            yield from _floating(event, turn.start, turn.end)
+    yield end
 
 
 def _complete_arrows(shown: Mapping[Lane, slices.Spans]) -> set[int]:
@@ -147,9 +158,8 @@ def _spans(
             event["name"] += " (unfinished)"
             event["args"] = event.get("args", {}) | {"unfinished": True}
         if straddling[index]:
-            yield from _floating(
-                event | {"cat": "span"}, ts, dur, {"id2": {"local": f"0x{tid:x}{index:08x}"}}
-            )
+            identity = {"cat": "span", "id2": {"local": f"0x{tid:x}{index:08x}"}}
+            yield from _floating(event | identity, start, end)
         else:
             yield event
 

@@ -36,7 +36,7 @@ def visible_spans(lane: Lane) -> Spans:
     starts = np.ascontiguousarray(spans["start"])
     first_after = np.maximum(np.searchsorted(starts, spans["end"]), np.arange(len(spans)) + 1)
 
-    def inside(index: int) -> NDArray[np.intp]:
+    def inside(index: np.intp) -> NDArray[np.intp]:
         return np.flatnonzero(shown[index + 1 : first_after[index]]) + index + 1
 
     gaps = [_gaps(spans[i], spans[inside(i)]) for i in np.flatnonzero(kinds == records.POLL)]
@@ -55,7 +55,7 @@ def _gaps(loop: np.void, work: Spans) -> Spans:
     gaps["node"] = loop["node"]
     gaps["start"] = np.maximum.accumulate(np.append(loop["start"], work["end"]))
     gaps["end"] = np.append(work["start"], loop["end"])
-    return gaps[gaps["end"] - gaps["start"] >= SHORTEST_GAP]
+    return gaps[np.flatnonzero(gaps["end"] - gaps["start"] >= SHORTEST_GAP)]
 
 
 def straddlers(lane: Lane, spans: Spans) -> NDArray[np.bool_]:

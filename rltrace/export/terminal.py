@@ -18,8 +18,10 @@ from rltrace.analysis.words import counted, duration, number, percent, size
 WIDTH = 80
 LABEL_WIDTH = 23
 BAR_WIDTH = 12
+SMALLEST_STAGE = 0.0005
 SMALLEST_SHARE = 0.005
 SMALLEST_PART = 0.03
+SHORTEST_KNOWN = 0.05  # A process is seen only now and then, so less says nothing.
 MAX_ROWS = 12
 MAX_PARTS = 4
 STAGE_COLOURS = {paths.SAMPLING: "green", paths.LEARNING: "blue", paths.SYNC: "magenta"}
@@ -131,9 +133,9 @@ def _stage(stage: StageShare, typical: Typical, training: TrainingSummary) -> It
     if stage.stage == paths.REST:
         shown += [s for s in stage.phases if s.phase == phases.OTHER and s not in shown]
         indent = ""
-    else:
-        idle = f"{' and '.join(stage.idle)} idle meanwhile" if stage.idle else ""
-        remark = idle if stage.seconds >= SMALLEST_PART * whole else ""
+    elif stage.seconds >= SMALLEST_STAGE * whole:
+        idle = f"{', '.join(stage.idle)} idle" + " meanwhile" * (len(stage.idle) == 1)
+        remark = idle if stage.idle and stage.seconds >= SMALLEST_PART * whole else ""
         yield _row(
             stage.stage, duration(stage.seconds), stage.seconds / whole, remark, colour, BOLD
         )
@@ -141,6 +143,9 @@ def _stage(stage: StageShare, typical: Typical, training: TrainingSummary) -> It
             return
     for share in shown[:MAX_ROWS]:
         label = LABELS.get(share.phase, share.phase)
+        parts = [part for part in share.parts if part.seconds >= SMALLEST_PART * whole]
+        if parts and parts[0].seconds > 0.99 * share.seconds:
+            label += f": {parts.pop(0).name}"
         yield _row(
             indent + label, duration(share.seconds), share.seconds / whole, _per_call(share), colour
         )
@@ -148,7 +153,7 @@ def _stage(stage: StageShare, typical: Typical, training: TrainingSummary) -> It
             device = training.devices.get(phases.SAMPLE)
             rows = counted(round(typical.inference_rows), "env")
             yield Text(f"{indent}  {rows} a call" + (f", on {device}" if device else ""), DIM)
-        for part in [p for p in share.parts if p.seconds >= SMALLEST_PART * whole][:MAX_PARTS]:
+        for part in parts[:MAX_PARTS]:
             figure = "≈" * part.estimated + duration(part.seconds)
             yield _row(f"{indent}  {part.name}", figure, part.seconds / whole, "", colour, DIM)
 
@@ -197,17 +202,17 @@ def _unfinished(summary: Summary) -> Iterator[Text]:
     cut_short = [process for process in summary.processes if process.unfinished and not expected]
     for process in cut_short[:MAX_ROWS]:
         chain = " > ".join(span.phase for span in process.unfinished)
-        seconds = duration(process.unfinished[-1].seconds)
+        seconds = process.unfinished[-1].seconds
+        length = f", for {duration(seconds)}" if seconds >= SHORTEST_KNOWN else ""
         state = "Now" if summary.live else "Unfinished"
-        yield from paragraph(f"{state}: {process.name} in {chain}, for {seconds}.", ALERT)
+        yield from paragraph(f"{state}: {process.name} in {chain}{length}.", ALERT)
 
 
 def _node(node: NodeSummary) -> Iterator[Text]:
     if node.busy_cores is not None:
         memory = size(node.peak_memory_bytes or 0)
-        yield Text(
-            f"CPU: {node.busy_cores:.1f} of {counted(node.cores, 'core')} busy. Memory: {memory} at most."
-        )
+        busy = f"{node.busy_cores:.1f} of {counted(node.cores, 'core')} busy"
+        yield Text(f"CPU: {busy}. Memory: {memory} at most.")
     if node.no_gpu:
         yield from paragraph(f"No GPU counters: {node.no_gpu}.")
     for gpu in node.gpus:

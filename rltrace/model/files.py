@@ -35,4 +35,4 @@ def read_notes(directory: Path) -> list[Note]:
 
 def parse_log(content: bytes | memoryview) -> NDArray[np.void]:
     log = np.frombuffer(content, RECORD_COLUMNS, len(content) // RECORD_COLUMNS.itemsize)
-    return log[log["type"] != 0]
+    return log[np.flatnonzero(log["type"])]

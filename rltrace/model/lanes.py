@@ -29,7 +29,7 @@ def decode_lane(
     log = log[(log["type"] == records.TICK) | (log["subject"] < len(parents))]
 
     def seconds(times: Integers) -> Floats:
-        return (times.astype(float) - began) * NANOSECOND
+        return np.asarray((times - began) * NANOSECOND, float)
 
     is_tick = _ticks(log, len(parents))
     ticks = log[is_tick]
@@ -58,7 +58,7 @@ def decode_lane(
     def running(column: Integers) -> Floats:
         # A lane that passes to a new thread starts that thread's CPU clock afresh.
         steps = np.maximum(np.diff(column.astype(float), prepend=column[0], append=column[-1]), 0)
-        return np.cumsum(steps) * NANOSECOND
+        return np.cumsum(steps * NANOSECOND, dtype=float)
 
     return Lane(
         thread=thread,

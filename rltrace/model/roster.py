@@ -55,7 +55,8 @@ def read_entry(directory: Path) -> Entry | None:
 
 def relate(entries: list[Entry]) -> None:
     """Link forks to their parents, and actors to the training that first called them."""
-    by_actor, by_pid = defaultdict(list), {}
+    by_actor = defaultdict(list)
+    by_pid: dict[tuple[str, int | None], Entry] = {}
     for entry in entries:  # Oldest first, so a reused pid finds its latest holder.
         by_actor[entry.facts.get("actor")].append(entry)
         if parent := by_pid.get((entry.facts["node"], entry.facts.get("forked_from"))):

@@ -113,9 +113,8 @@ class Series:
     values: Floats
 
     def growth(self, intervals: Intervals) -> Floats:
-        at = lambda times: np.interp(times, self.times, self.values)  # noqa: E731
-        result: Floats = at(intervals.ends) - at(intervals.starts)
-        return result
+        at_ends = np.interp(intervals.ends, self.times, self.values)
+        return at_ends - np.interp(intervals.starts, self.times, self.values)
 
     def within(self, intervals: Intervals) -> Floats:
         return self.values[intervals.containing(self.times) >= 0]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import perf_counter_ns as clock
 from time import thread_time_ns
 
-from rltrace import records
+from rltrace import phases, records
 from rltrace.probe.store import Log
 from rltrace.records import CALLS, OPENED, ORIGIN, SLOT_FIELDS, TAG, TOTAL, WORST, Site
 
@@ -100,7 +100,8 @@ class Node(Untimed):
     def finished(self, start: int, end: int) -> None:
         lane, elapsed = self.lane, end - start
         self.limit = min(self.worst, lane.longest_block)
-        if lane.window:
+        # Collections would fill a window with nothing but themselves while modules load.
+        if lane.window and (lane.inspecting or self.site.phase != phases.GC):
             cpu = thread_time_ns() - self.cpu if self.cpu else records.UNKNOWN
             # RLlib makes dozens of metrics calls a step; their totals say all there is to say.
             if self.site.kind != records.INSPECTED or self.site.detail:

@@ -44,7 +44,7 @@ class Hook:
     rows: int = 1
     nests: bool = False  # timed even directly inside its own phase
     iterates: bool = False  # a generator: time each `next`
-    key: Callable[[Call], Hashable] | None = None  # calls with different keys get different sites
+    key: Callable[[Call], object] | None = None  # calls with different keys get different sites
     describe: Callable[[Site, Call], Site | None] | None = None  # once a key; None: do not time
     before: Callable[[Call, Untimed], None] | None = None
     after: Callable[[Call, Untimed, Any], None] | None = None
@@ -66,7 +66,7 @@ class Timer:
 
     def __init__(self, hook: Hook) -> None:
         self.hook = hook
-        self.nodes: dict[Hashable, Untimed] = {}
+        self.nodes: dict[object, Untimed] = {}
 
     def node(self, call: Call) -> Untimed:
         return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
@@ -74,7 +74,7 @@ class Timer:
     def known(self, key: Hashable) -> Untimed | None:
         """The node for a key that was seen here before."""
         lane = this_thread.lane
-        return lane and self.nodes.get((lane.node, key))
+        return self.nodes.get((lane.node, key)) if lane else None
 
     def _find(self, call: Call) -> Untimed:
         hook, lane = self.hook, this_thread.lane or recorder().lane()

@@ -27,7 +27,7 @@ _identity: dict[str, Any] = {}
 
 
 def base_names(instance: object) -> list[str]:
-    """The library classes that it derives from. Names serve because classes move between releases."""
+    """The library classes that it derives from; by name, as they move between releases."""
     bases = type(instance).__mro__
     return [base.__name__ for base in bases if base.__module__.startswith(("ray.", "gymnasium."))]
 
@@ -98,7 +98,7 @@ def _waiting_on(target: str, peer: Function) -> Hook:
 
 def _producer(references: Any) -> bytes:
     """The actor that is to produce the first of them, if this process asked it to."""
-    first = references[0] if isinstance(references, list) and references else None
+    first: Any = references[0] if isinstance(references, list) and references else None
     actor: bytes = first.binary()[ACTOR_BYTES] if hasattr(first, "binary") else b""
     return actor if actor in _called else b""
 
