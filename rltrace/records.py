@@ -30,6 +30,7 @@ STEP = 2  # start, end, CPU time or UNKNOWN, node: a span of a per-step phase
 TALLY = 3  # calls so far, time so far, worst since the last tick, node
 TICK = 4  # time, thread CPU time, rltrace's own time so far, 1 if the block was inspected
 VALUE = 5  # time, value, 0, counter: only in COUNTERS
+CUT = 6  # like SPAN, for one that an interrupt or an exit unwound; it is no finished call
 UNKNOWN = -1
 
 # Kinds of site. PLAIN and INSPECTED spans can occur on every step; the others are coarse.

@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,11 @@ def offline_environment():
         }
     finally:
         shutil.rmtree(home, ignore_errors=True)
+
+
+def heed_interrupts():
+    """For preexec_fn: a shell makes its background jobs ignore SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def call(*command, env=None, timeout=TIMEOUT, **options):

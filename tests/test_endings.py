@@ -7,7 +7,7 @@ import time
 
 import psutil
 import pytest
-from harness import RLTRACE, SCRIPTS, Recording, offline_environment, rltrace
+from harness import RLTRACE, SCRIPTS, Recording, heed_interrupts, offline_environment, rltrace
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,13 @@ def test_the_record_survives(tmp_path, ending):
     with offline_environment() as env, (tmp_path / "output").open("w") as output:
         env["PLANTED"] = str(tmp_path / "planted")
         job = subprocess.Popen(
-            command, cwd=tmp_path, env=env, stdout=output, stderr=output, start_new_session=True
+            command,
+            cwd=tmp_path,
+            env=env,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=heed_interrupts,
         )
         try:
             wait_until(lambda: (tmp_path / "hanging").exists() or job.poll() is not None, 180)

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import RLTRACE, Recording, python, record, rltrace
+from harness import RLTRACE, Recording, heed_interrupts, python, record, rltrace
 
 INTROSPECTION = """
 import os, sys
@@ -81,6 +81,7 @@ def test_a_signal_arrives_exactly_once(tmp_path, send, number):
     with subprocess.Popen(
         [*RLTRACE, "run", "-o", "run", "train.py"],
         cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True,
+        preexec_fn=heed_interrupts,
     ) as launcher:  # fmt: skip
         launcher.stdout.readline()
         send(launcher.pid, number)

@@ -37,7 +37,7 @@ def decode_lane(
         return None
     calls, total, worst = _tables(log, is_tick, slots)
 
-    finished = _finished_spans(log, seconds(log["a"]), seconds(log["b"]))
+    logged = _logged_spans(log, seconds(log["a"]), seconds(log["b"]))
     opened = np.flatnonzero(slots[1:, records.OPENED]) + 1
     opened_at = seconds(slots[opened, records.OPENED])
     timed_roots = [
@@ -45,7 +45,7 @@ def decode_lane(
         if node and not parents[node] and site.kind != records.GAUGE
     ]  # fmt: skip
     since_last_tick = np.maximum(total[-1] - total[-2], 0)[timed_roots].sum()
-    end = max(seconds(ticks["a"])[-1] + since_last_tick, finished["end"].max(initial=0))
+    end = max(seconds(ticks["a"])[-1] + since_last_tick, logged["end"].max(initial=0))
     if len(opened):
         end = max(end, last_seen, opened_at.max())
     total[-1, opened] += end - opened_at
@@ -53,7 +53,7 @@ def decode_lane(
     unfinished = np.zeros(len(opened), SPAN_COLUMNS)
     unfinished["node"], unfinished["start"], unfinished["end"] = opened, opened_at, end
     unfinished["tag"], unfinished["cpu"], unfinished["open"] = slots[opened, records.TAG], np.nan, 1
-    spans = np.concatenate([finished, unfinished])
+    spans = np.concatenate([logged, unfinished])
 
     def running(column: Integers) -> Floats:
         # A lane that passes to a new thread starts that thread's CPU clock afresh.
@@ -115,13 +115,14 @@ def _tables(
     return np.maximum(calls, 0), np.maximum(total, 0) * NANOSECOND, worst * NANOSECOND
 
 
-def _finished_spans(log: NDArray[np.void], starts: Floats, ends: Floats) -> NDArray[np.void]:
+def _logged_spans(log: NDArray[np.void], starts: Floats, ends: Floats) -> NDArray[np.void]:
     is_step = log["type"] == records.STEP
-    chosen = (is_step | (log["type"] == records.SPAN)) & (log["subject"] > 0)
+    chosen = np.isin(log["type"], (records.STEP, records.SPAN, records.CUT)) & (log["subject"] > 0)
     chosen &= (starts >= 0) & (starts <= ends)
     log, is_step = log[chosen], is_step[chosen]
     spans = np.zeros(len(log), SPAN_COLUMNS)
     spans["node"], spans["start"], spans["end"] = log["subject"], starts[chosen], ends[chosen]
+    spans["open"] = log["type"] == records.CUT
     spans["tag"] = np.where(is_step, 0, log["c"])
     spans["cpu"] = np.where(is_step & (log["c"] >= 0), log["c"] * NANOSECOND, np.nan)
     return spans

@@ -48,6 +48,10 @@ class Untimed:
     def tag(self, value: int) -> None:
         pass
 
+    def raised(self, error: BaseException, start: int) -> "Untimed":
+        """Returns the node that is left to exit."""
+        return self
+
 
 UNTIMED = Untimed()
 
@@ -96,6 +100,17 @@ class Node(Untimed):
 
     def tag(self, value: int) -> None:
         self.slot[TAG] = value
+
+    def raised(self, error: BaseException, start: int) -> Untimed:
+        # Ctrl-C and SIGTERM unwind the stack. A task ends so whenever its actor retires.
+        if not isinstance(error, KeyboardInterrupt | SystemExit) or self.site.kind == records.TASK:
+            return self
+        lane, end = self.lane, clock()
+        self.slot[OPENED] = 0
+        self.slot[TOTAL] += end - start
+        lane.node = self.parent
+        lane.guarded(lane.log.append, records.CUT, self.index, start, end, self.slot[TAG])
+        return UNTIMED
 
     def finished(self, start: int, end: int) -> None:
         lane, elapsed = self.lane, end - start

@@ -14,7 +14,7 @@ from typing import Any
 from rltrace import records
 from rltrace.probe.recorder import recorder
 from rltrace.probe.sources import is_library
-from rltrace.probe.timing import Function, Hook, contain, hide_frame, wrap
+from rltrace.probe.timing import Function, Hook, contain, hide_frame, hooks_on, wrap
 
 _on_import: dict[str, list[Callable[[ModuleType], None]]] = defaultdict(list)
 _method_hooks: dict[type, list[tuple[str, Hook]]] = defaultdict(list)
@@ -119,8 +119,8 @@ def adopt(cls: type, name: str, hook: Hook) -> None:
     if owner is None or inspection.has(owner, name):
         return
     method = vars(owner)[name]
-    timed_for = getattr(method, "rltrace_target", None)
-    wanted = timed_for is None or (hook.nests and timed_for != hook.target)
+    targets = [other.target for other in hooks_on(method) if other.phase]
+    wanted = not targets or (hook.nests and hook.target not in targets)
     if wanted and isinstance(method, FunctionType | _Adopted) and not _suspends(method):
         replacement = _Adopted(wrap(method, hook))
         _replace(owner, name, hook, replacement)

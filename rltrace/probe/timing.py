@@ -1,8 +1,10 @@
 """Hooks, and the wrappers that turn a hooked call into a span."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from rltrace import records
@@ -102,6 +104,10 @@ class Timer:
         return recorder().node(parent, described) if described else UNTIMED
 
 
+# Not an attribute of the wrapper: Ray copies those into wrappers of its own, and pickles them.
+_hooks: weakref.WeakKeyDictionary[Function, Hook] = weakref.WeakKeyDictionary()
+
+
 def wrap(function: Function, hook: Hook) -> Function:
     inner = hook.around(function) if hook.around else function
     if hook.iterates:
@@ -111,8 +117,18 @@ def wrap(function: Function, hook: Hook) -> Function:
     else:
         wrapper = _fast(inner, Timer(hook)) if hook.phase else inner
     functools.update_wrapper(wrapper, function)
-    wrapper.__dict__["rltrace_target"] = hook.target
+    _hooks[wrapper] = hook
     return wrapper
+
+
+def hooks_on(function: Any) -> list[Hook]:
+    """Of every wrapper between this and the function underneath."""
+    if isinstance(function, functools.partial):
+        return hooks_on(function.func)
+    if not isinstance(function, FunctionType):
+        return []
+    own = [_hooks[function]] if function in _hooks else []
+    return own + hooks_on(getattr(function, "__wrapped__", None))
 
 
 def hide_frame(error: BaseException) -> None:
@@ -135,6 +151,7 @@ def _fast(function: Function, timer: Timer) -> Function:
             return function(*args, **kwargs)
         except BaseException as error:
             hide_frame(error)
+            node = node.raised(error, start)
             raise
         finally:
             node.exit(start)
@@ -160,6 +177,7 @@ def _general(function: Function, timer: Timer) -> Function:
             return result
         except BaseException as error:
             hide_frame(error)
+            node = node.raised(error, start)
             raise
         finally:
             node.exit(start)

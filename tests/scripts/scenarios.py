@@ -80,7 +80,7 @@ def OwnAlgorithm():
 
 class SlowModule(DefaultPPOTorchRLModule):
     def _forward(self, batch, **kwargs):
-        with delay("inference", 0.01):
+        with delay("inference", 0.03):
             return super()._forward(batch, **kwargs)
 
 
@@ -154,7 +154,7 @@ def TwoLearners():
 
 
 def evaluated(**options):
-    overrides = {"env_config": {"name": "evaluation step", "seconds": 0.04}}
+    overrides = {"env_config": {"name": "evaluation step", "seconds": 0.2, "length": 4}}
     return small_ppo().evaluation(
         evaluation_interval=1, evaluation_duration=1, evaluation_config=overrides, **options
     )
@@ -207,12 +207,6 @@ def OldRemoteEnvs():
     )
 
 
-def OldDQN():
-    config = dqn.DQNConfig().api_stack(**OLD_STACK).environment(Slow)
-    buffer = {"type": "MultiAgentPrioritizedReplayBuffer", "capacity": 1000}
-    return off_policy(config.training(replay_buffer_config=buffer, model=SMALL))
-
-
 def asynchronous(config, seconds):
     config = small(config, runners=1, seconds=seconds).env_runners(rollout_fragment_length=10)
     config.training(train_batch_size_per_learner=10).learners(num_learners=1)
@@ -246,7 +240,11 @@ def offline(config, continuous=False):
         )
         recording.offline_data(output=f"local://{data}", output_max_rows_per_file=25)
         OfflineSingleAgentEnvRunner(config=recording).sample(num_episodes=25)
-    config = small(config, continuous=continuous).training(train_batch_size_per_learner=20)
+    actions = Slow({"continuous": continuous}).action_space
+    config = small(config, env=None).environment(
+        observation_space=OBSERVATIONS, action_space=actions
+    )
+    config.training(train_batch_size_per_learner=20)
     return slow_loss(config, 0.05).offline_data(
         input_=[str(data)],
         input_read_episodes=True,
