@@ -29,6 +29,8 @@ GC = "gc"
 WAIT = "wait"
 OTHER = "other"
 
+ENV_PROCESSES = "env processes"  # the detail of a wait for a vector env's subprocesses
+
 DRIVER = "driver"
 ALGORITHM = "algorithm"
 ENV_RUNNER = "env_runner"

@@ -54,6 +54,9 @@ QUEUE_DEPTH = "learner queue"
 STEPS_DROPPED = "steps dropped"
 STEPS_TRAINED = "steps trained"
 
+# The one setting that is not RLlib's: how many threads torch uses in the algorithm's process
+TORCH_THREADS = "torch_threads"
+
 # Whom a wait is for, where that is not an actor id
 CHILDREN = "children"
 
@@ -76,6 +79,8 @@ class Site(NamedTuple):
 PROCESS_CPU = "CPU time"
 PROCESS_RUN_QUEUE = "run-queue time"  # of the main thread: ready to run, but with no core
 PROCESS_MEMORY = "memory"  # bytes not shared with other processes
+HELPER_CPU = "helper CPU time"  # of the processes that it started, Ray's apart
+HELPER_RUN_QUEUE = "helper run-queue time"
 NODE_CPU = "node CPU time"
 NODE_MEMORY = "node memory"
 GPU_UTILISATION = "GPU utilisation"  # percent

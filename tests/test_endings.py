@@ -69,7 +69,7 @@ def test_the_record_survives(tmp_path, ending):
             job.wait(120)
         finally:
             job.kill()
-        wait_until(lambda: not running(everyone), 90)
+        wait_until(lambda: not running(everyone), 20)
         assert running(everyone) == []
 
     assert job.returncode == status or (status is None and job.returncode != 0)

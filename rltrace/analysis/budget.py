@@ -57,6 +57,12 @@ class Budget:
         return trained / repeats
 
     @property
+    def has_learned(self) -> bool:
+        return any(paths.stage_of(path) == paths.LEARNING for path in self.shares) or bool(
+            self.pipeline
+        )
+
+    @property
     def steps_per_second(self) -> float:
         return float(self.useful_steps[self.typical].mean()) / self.seconds
 

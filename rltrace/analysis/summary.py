@@ -11,6 +11,9 @@ from rltrace import phases, records
 from rltrace.analysis import estimates, paths, pipeline, totals
 from rltrace.analysis.breakdown import StageShare, breakdown, calls_of
 from rltrace.analysis.budget import Budget
+from rltrace.analysis.findings import findings_of, is_long_enough
+from rltrace.analysis.findings.evidence import Finding
+from rltrace.analysis.limits import Limits, limits_of
 from rltrace.model.run import Gpu, Intervals, Node, Process, Run
 
 
@@ -86,6 +89,7 @@ class TrainingSummary:
     startup_seconds: float | None  # from the launch, or from the end of the training before it
     iterations: list[Iteration]
     typical: Typical | None
+    limits: Limits | None  # None if the run is too short for advice
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ class Summary:
     processes: list[ProcessSummary]
     trainings: list[TrainingSummary]
     nodes: list[NodeSummary]
-    findings: list[Any]
+    findings: list[Finding]
     untraced_actors: tuple[str, ...]
     missing_hooks: tuple[str, ...]
     notes: list[str]  # what is missing from the recording, in words
@@ -137,7 +141,7 @@ def summarise(run: Run, budgets: list[Budget]) -> Summary:
         processes=[_process(run, process) for process in run.processes],
         trainings=[_training(run, budget) for budget in budgets],
         nodes=[_node(run, node, budgets) for node in run.nodes],
-        findings=[],
+        findings=findings_of(run, budgets),
         untraced_actors=run.untraced_actors,
         missing_hooks=run.missing_hooks,
         notes=_notes(run),
@@ -205,6 +209,7 @@ def _training(run: Run, budget: Budget) -> TrainingSummary:
         startup_seconds=startup,
         iterations=iterations,
         typical=_typical(run, budget) if iterations else None,
+        limits=limits_of(run, budget) if is_long_enough(budget) else None,
     )
 
 
@@ -273,6 +278,8 @@ def _notes(run: Run) -> list[str]:
             f"{count} {name} actor{'s' * (count > 1)} not traced: never started, on another node, "
             "or given a worker_process_setup_hook of its own"
         )
+    if run.overridden and not run.trainings and not run.live:
+        notes.append("--set changed nothing, as no algorithm was built")
     if run.missing_hooks:
         names = ", ".join(target.partition(":")[2] for target in run.missing_hooks)
         notes.append(f"absent in this version, so timed as part of the caller: {names}")

@@ -27,3 +27,7 @@ def size(count: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,g} {noun}{'' if count == 1 else 's'}"
+
+
+def factor(ratio: float) -> str:
+    return f"{ratio:.2f}×" if 0.85 < ratio < 1.145 else f"{number(ratio)}×"

@@ -9,18 +9,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns as clock
+from typing import IO, NamedTuple
 
 import psutil
 
 import rltrace.probe
 from rltrace import records
-from rltrace.capture import calibration, signals
+from rltrace.capture import calibration, family, signals
 from rltrace.capture.monitor import Monitor
 from rltrace.capture.rundir import write_json
 from rltrace.probe import job
 
 BOOT = Path(rltrace.probe.__file__).with_name("boot")
-SECONDS_FOR_ACTORS_TO_END = 1
+SECONDS_FOR_RAY_TO_END = 0.7
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,30 @@ class Program:
         return self.target[1] if self.target[0] == "-m" else Path(self.target[0]).stem
 
 
-def launch(program: Program, task: job.Job, meanwhile: Callable[[], object]) -> int:
-    """Record the program and return its exit status, negative for a signal."""
+class Ending(NamedTuple):
+    status: int  # negative for a signal
+    signalled: bool  # whether the launcher itself was sent one
+
+
+Script = subprocess.Popen[bytes]
+
+
+def launch(
+    program: Program,
+    task: job.Job,
+    meanwhile: Callable[[Script], object],
+    log: IO[bytes] | None = None,
+) -> Ending:
+    """Record the program. `meanwhile` runs beside it, and whatever it raises is dropped.
+
+    With a log, the program writes there instead of to the terminal, and gets no input.
+    """
     raw = Path(task.raw)
     manifest = {
         "format": records.FORMAT,
         "program": program.target,
         "argument_count": len(program.arguments),  # The arguments themselves may hold secrets.
+        "overridden": list(task.settings),
         "working_directory": str(Path.cwd()),
         "started_at": time.time(),
         "began": clock(),
@@ -52,22 +70,33 @@ def launch(program: Program, task: job.Job, meanwhile: Callable[[], object]) -> 
     script = subprocess.Popen(
         [sys.executable, *program.target, *program.arguments],
         env=_environment(task),
+        stdin=subprocess.DEVNULL if log else None,
+        stdout=log,
+        stderr=log,
         close_fds=False,
         preexec_fn=signals.sharing_our_fate(),
     )
-    with signals.relayed_to(script):
+    with signals.relayed_to(script) as received:
         with contextlib.suppress(OSError):
             write_json(raw / records.MANIFEST, manifest | {"span_cost": calibration.span_cost()})
         monitor.start()
-        meanwhile()
+        with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
+            meanwhile(script)
         status = script.wait()
         ended = clock()
-        if status < 0:  # Ray had no chance to stop its actors; they notice within a moment.
-            psutil.wait_procs(monitor.processes(), timeout=SECONDS_FOR_ACTORS_TO_END)
         monitor.stop()
+        if status < 0:  # Ray had no chance to stop its cluster, parts of which would stay a minute.
+            family.end(monitor.cluster, SECONDS_FOR_RAY_TO_END)
         with contextlib.suppress(OSError):  # The script's status matters more.
             write_json(raw / records.ENDING, {"exit_code": status, "ended": ended})
-    return status
+    return Ending(status, bool(received))
+
+
+def still_runs(script: Script, seconds: float) -> bool:
+    """After waiting this long for it to end."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        script.wait(max(seconds, 0))
+    return script.returncode is None
 
 
 def _environment(task: job.Job) -> dict[str, str]:

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -13,7 +15,12 @@ def describe() -> dict[str, Any]:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cpus
     membership = Path("/proc/self/cgroup")
     quota = cpu_quota(CGROUPS, membership.read_text()) if membership.exists() else None
-    return {"cpus": cpus, "allowed_cpus": allowed, "cpu_quota": quota}
+    return {
+        "cpus": cpus,
+        "allowed_cpus": allowed,
+        "cpu_quota": quota,
+        "memory": psutil.virtual_memory().total,
+    }
 
 
 def cpu_quota(root: Path, membership: str) -> float | None:

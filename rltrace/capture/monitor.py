@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter_ns as clock
@@ -13,11 +14,14 @@ import psutil
 
 from rltrace import records
 from rltrace.capture import machine
+from rltrace.capture.family import Family
 from rltrace.capture.nvml import Gpus
 from rltrace.probe.store import Log, append_note
 
 FIRST_INTERVAL = 0.2
 INTERVAL_DOUBLES_EVERY = 2 << 20  # bytes, so the file grows with the logarithm of the run's length
+
+FAMILY_SCANS = (1, 4, 8, 16, 32, 64, 128)  # in samples since a new process appeared
 
 Reading = tuple[str, str | int, int]  # counter, whose it is, value
 
@@ -31,6 +35,10 @@ class Monitor:
         self._numbers: dict[tuple[str, str | int], int] = {}
         self._seen: set[str] = set()
         self._alive: dict[str, psutil.Process] = {}
+        self._helpers: dict[str, list[psutil.Process]] = {}
+        self._helped: dict[str, dict[psutil.Process, tuple[int, int]]] = defaultdict(dict)
+        self._samples_since_news = 0
+        self.cluster: list[psutil.Process] = []  # Ray's processes, if the job started Ray
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rltrace monitor", daemon=True)
         self._note(node=socket.gethostname(), **machine.describe())
@@ -41,9 +49,6 @@ class Monitor:
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join(timeout=2)  # NVML can hang on a broken GPU.
-
-    def processes(self) -> list[psutil.Process]:
-        return list(self._alive.values())
 
     def _run(self) -> None:
         gpus = Gpus(self._note)
@@ -60,8 +65,31 @@ class Monitor:
         for directory in self._raw.glob(f"{records.PROCESS_PREFIX}*"):
             if directory.name not in self._seen:
                 self._seen.add(directory.name)
+                self._samples_since_news = 0
                 with contextlib.suppress(psutil.Error):
                     self._alive[directory.name] = psutil.Process(int(directory.name.split("-")[1]))
+
+        # The process table can be long, so it is read ever more rarely while the job is settled.
+        self._samples_since_news += 1
+        if (
+            self._samples_since_news in FAMILY_SCANS
+            or self._samples_since_news % FAMILY_SCANS[-1] == 0
+        ):
+            family = Family()
+            self._helpers = {name: [*family.helpers(p.pid)] for name, p in self._alive.items()}
+            found = [
+                each for process in self._alive.values() for each in family.cluster(process.pid)
+            ]
+            self.cluster = found or self.cluster
+
+    def _of_helpers(self, name: str) -> Iterator[Reading]:
+        helped = self._helped[name]  # Those that have ended keep their last reading.
+        for helper in self._helpers.get(name, ()):
+            with contextlib.suppress(psutil.Error, OSError):
+                helped[helper] = _cpu_time(helper), _run_queue_time(helper) or 0
+        if helped:
+            yield records.HELPER_CPU, name, sum(cpu for cpu, _ in helped.values())
+            yield records.HELPER_RUN_QUEUE, name, sum(queued for _, queued in helped.values())
 
     def _of_node(self) -> Iterator[Reading]:
         times, memory = psutil.cpu_times(), psutil.virtual_memory()
@@ -73,6 +101,7 @@ class Monitor:
         for name, process in list(self._alive.items()):
             try:
                 yield from [(counter, name, value) for counter, value in _read(process)]
+                yield from self._of_helpers(name)
             except (psutil.Error, OSError):
                 del self._alive[name]
 
@@ -94,11 +123,20 @@ def _read(process: psutil.Process) -> Iterator[tuple[str, int]]:
     with process.oneshot():
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
             raise psutil.NoSuchProcess(process.pid)
-        times, memory = process.cpu_times(), process.memory_info()
-    yield records.PROCESS_CPU, int((times.user + times.system) * 1e9)
+        yield records.PROCESS_CPU, _cpu_time(process)
+        memory = process.memory_info()
     yield records.PROCESS_MEMORY, memory.rss - getattr(memory, "shared", 0)
-    with contextlib.suppress(FileNotFoundError):  # Linux only.
-        yield (
-            records.PROCESS_RUN_QUEUE,
-            int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[1]),
-        )
+    if (queued := _run_queue_time(process)) is not None:
+        yield records.PROCESS_RUN_QUEUE, queued
+
+
+def _cpu_time(process: psutil.Process) -> int:
+    times = process.cpu_times()
+    return int((times.user + times.system) * 1e9)
+
+
+def _run_queue_time(process: psutil.Process) -> int | None:
+    try:
+        return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[1])
+    except FileNotFoundError:  # Linux only.
+        return None

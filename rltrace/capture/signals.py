@@ -41,13 +41,16 @@ class _Witness:
 
 
 @contextlib.contextmanager
-def relayed_to(script: "subprocess.Popen[bytes]") -> Iterator[None]:
+def relayed_to(script: "subprocess.Popen[bytes]") -> Iterator[list[int]]:
+    """Yields the list of the signals that arrive."""
+    received = []
     try:
         witness = _Witness()
     except OSError:  # No `cat`, as on Windows, where Ctrl-C reaches the whole console anyway.
         witness = None
 
     def relay(number: int, _: object) -> None:
+        received.append(number)
         hit = witness.was_hit() if witness else number == signal.SIGINT
         if not hit:
             script.send_signal(number)
@@ -57,7 +60,7 @@ def relayed_to(script: "subprocess.Popen[bytes]") -> Iterator[None]:
     heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, relay) for number in heeded}
     try:
-        yield
+        yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
@@ -66,11 +69,14 @@ def relayed_to(script: "subprocess.Popen[bytes]") -> Iterator[None]:
 
 
 def sharing_our_fate() -> Callable[[], object] | None:
-    """For Popen's preexec_fn: SIGKILL cannot be relayed, so the kernel is asked to do it."""
+    """For Popen's preexec_fn: if the launcher is killed, the kernel tells the script to end.
+
+    With SIGTERM, which lets Ray take its cluster down.
+    """
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    return lambda: prctl(PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def exit_like(status: int) -> None:

@@ -4,6 +4,9 @@ import sys
 
 import click
 
+from rltrace.cli.compare import compare
+from rltrace.cli.optimize import optimize
+from rltrace.cli.predict import predict
 from rltrace.cli.report import report
 from rltrace.cli.run import run
 from rltrace.errors import UserError
@@ -12,7 +15,10 @@ USAGE_ERROR = 2
 INTERRUPTED = 130
 
 
-@click.group(commands=[run, report], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, report, predict, compare, optimize],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="rltrace", prog_name="rltrace")
 def commands() -> None:
     """Find out where RLlib training spends its time.

@@ -1,9 +1,13 @@
 """Arguments that several commands share."""
 
+import ast
 import importlib.util
+import json
 import math
 import os
+import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +27,11 @@ output_option = click.option(
 )  # fmt: skip
 
 
+training_option = click.option(
+    "--training", metavar="NAME", help="Which one, in a run with several trials or algorithms."
+)
+
+
 class Count(click.ParamType):  # type: ignore[type-arg]
     name = "N"
 
@@ -34,6 +43,45 @@ class Count(click.ParamType):  # type: ignore[type-arg]
         if not (count >= 1 and count.is_integer()):
             self.fail(f"{value!r} is not a whole number from 1 up", param, ctx)
         return int(count)
+
+
+def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
+    settings = {}
+    for assignment in assignments:
+        key, _, text = (part.strip() for part in assignment.partition("="))
+        if not key or not text:
+            raise UserError(
+                f"{assignment!r} is no setting; write KEY=VALUE, as in num_env_runners=4"
+            )
+        name, dot, member = key.partition(".")
+        # What follows a dot, or takes a factor, may be the user's own spelling.
+        is_setting = dot or not re.fullmatch(r"[\d.e+-]+[x×]", text, re.IGNORECASE)
+        settings[name.lower().replace("-", "_") + dot + member if is_setting else key] = _value(
+            text
+        )
+    return settings
+
+
+def _value(text: str) -> Any:
+    words = {"true": True, "false": False, "none": None, "null": None}
+    if text.lower() in words:
+        return words[text.lower()]
+    try:
+        value = json.loads(json.dumps(ast.literal_eval(text), allow_nan=False))
+    except (ValueError, SyntaxError, TypeError):
+        return text
+    # 1e4 is how people write a count.
+    is_count = isinstance(value, float) and value.is_integer() and "e" in text.lower()
+    return int(value) if is_count else value
+
+
+def claim_directory(output: Path | None, name: str) -> Path:
+    """A new run directory, spelled as briefly as it can be from here."""
+    from rltrace.capture import rundir
+
+    directory = rundir.create(output.expanduser()) if output else rundir.create_under(RUNS, name)
+    here = Path.cwd()
+    return directory.relative_to(here) if directory.is_relative_to(here) else directory
 
 
 def find_run(given: Path | None) -> Path:

@@ -18,6 +18,6 @@ def report(run: Path | None, as_json: bool) -> None:
     from rltrace.cli import results
 
     if as_json:
-        results.print_json(results.build(find_run(run)))
+        results.print_json(results.build(find_run(run))[1])
     else:
         results.show(find_run(run))

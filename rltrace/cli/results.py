@@ -7,13 +7,21 @@ from pathlib import Path
 
 import click
 from rich.console import Console
+from rich.text import Text
 
-from rltrace.analysis.budget import budget_of
+from rltrace import records
+from rltrace.analysis.budget import Budget, budget_of
+from rltrace.analysis.findings import stuck
 from rltrace.analysis.summary import Summary, summarise
-from rltrace.export import outputs, terminal
+from rltrace.capture.launcher import Script, still_runs
+from rltrace.errors import UserError
+from rltrace.export import outputs, terminal, text, verdicts
 from rltrace.model.read import read_run
+from rltrace.model.run import CallPath, Run
 
 QUIET_SECONDS = 1
+MAX_NAMES = 5
+START_LOOKS, SECONDS_BETWEEN_LOOKS = 40, 3
 
 
 @contextlib.contextmanager
@@ -32,7 +40,7 @@ def progress(doing: str) -> Iterator[None]:
         notice.cancel()
 
 
-def build(directory: Path) -> Summary:
+def build(directory: Path) -> tuple[Run, Summary]:
     """Analyse the run, and write whichever of its files are missing or out of date."""
     with progress("reading the records"):
         run = read_run(directory)
@@ -47,15 +55,48 @@ def build(directory: Path) -> Summary:
                 f"the timeline could not be written ({error.strerror}); "
                 "copy the run to a writable place and report it there"
             )
-    return summary
+    return run, summary
 
 
-def show(directory: Path, after_run: bool = False) -> None:
-    summary = build(directory)
-    console = Console(stderr=after_run)  # During a run, stdout is the script's.
-    if after_run:
-        console.print()
-    terminal.print_lines(console, terminal.report(summary, str(directory)))
+def show(directory: Path, command: str | None = None) -> None:
+    """Print the report; right after running `command`, to stderr, as stdout is the script's."""
+    run, summary = build(directory)
+    if run.refusal:
+        raise UserError(run.refusal)
+    lines = terminal.report(summary, str(directory), command or run.command)
+    text.print_lines(Console(stderr=bool(command)), [Text()] * bool(command) + list(lines))
+
+
+def one_training(directory: Path, label: str | None) -> tuple[Run, Budget]:
+    run = read_run(directory)
+    trained = {t.label: t for t in run.trainings if len(t.iterations)}
+    if not trained:
+        raise UserError(f"{directory} holds no finished iteration; record a longer run")
+    matches = [name for name in trained if (label or "").lower() in name.lower()]
+    if label in trained or len(matches) == 1:
+        return run, budget_of(run, trained[label if label in trained else matches[0]])
+    names = ", ".join(list(trained)[:MAX_NAMES]) + ", ..." * (len(trained) > MAX_NAMES)
+    raise UserError(f"{directory} holds {names}; choose one with --training")
+
+
+def warn_if_stuck(directory: Path, script: Script) -> None:
+    """While the job starts: one that asks for more than Ray has would wait in silence."""
+    for _ in range(START_LOOKS):
+        if not still_runs(script, SECONDS_BETWEEN_LOOKS):
+            return
+        run = read_run(directory)
+        if finding := stuck.unschedulable(run):
+            text.print_lines(Console(stderr=True), verdicts.finding(finding, None))
+        if finding or any(lane.nodes(_is_training) for p in run.processes for lane in p.lanes):
+            return
+
+
+def _is_training(path: CallPath) -> bool:
+    return path[-1].kind == records.CYCLE
+
+
+def print_lines(lines: Iterator[Text]) -> None:
+    text.print_lines(Console(), lines)
 
 
 def print_json(content: object) -> None:

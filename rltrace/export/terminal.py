@@ -1,12 +1,9 @@
 """The report, for a terminal of 80 columns or a log file."""
 
-import re
 import shlex
 import signal
-import textwrap
 from collections.abc import Iterator
 
-from rich.console import Console
 from rich.text import Text
 
 from rltrace import phases
@@ -14,8 +11,9 @@ from rltrace.analysis import paths
 from rltrace.analysis.breakdown import PhaseShare, StageShare
 from rltrace.analysis.summary import NodeSummary, Pipeline, Summary, TrainingSummary, Typical
 from rltrace.analysis.words import counted, duration, number, percent, size
+from rltrace.export import verdicts
+from rltrace.export.text import ALERT, BOLD, DIM, WIDTH, paragraph
 
-WIDTH = 80
 LABEL_WIDTH = 23
 BAR_WIDTH = 12
 SMALLEST_STAGE = 0.0005
@@ -26,23 +24,17 @@ MAX_ROWS = 12
 MAX_PARTS = 4
 STAGE_COLOURS = {paths.SAMPLING: "green", paths.LEARNING: "blue", paths.SYNC: "magenta"}
 LABELS = {phases.LEARN: "rest of the update", phases.EPISODE: "episode bookkeeping"}
-DIM, BOLD, ALERT = "dim", "bold", "yellow"
+MAX_FINDINGS = 8
+TOO_SHORT = "This run is too short for advice, which takes two iterations after the warm-up."
 
 
-def print_lines(console: Console, lines: Iterator[Text]) -> None:
-    for line in lines:
-        # Users' names may hold escape codes, or characters that the stream cannot encode.
-        plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line.plain)
-        line.plain = plain.encode(console.encoding, "replace").decode(console.encoding)
-        line.rstrip()
-        console.print(line, soft_wrap=True)
-
-
-def report(summary: Summary, directory: str) -> Iterator[Text]:
+def report(summary: Summary, directory: str, command: str) -> Iterator[Text]:
     yield from _ending(summary)
     for training in summary.trainings:
         yield from _training(training)
         yield Text()
+        yield from _findings(summary, training, command)
+    yield from _findings(summary, None, command)
     if not summary.trainings:
         yield from paragraph("No RLlib algorithm was built, so there are no iterations to split.")
         yield Text()
@@ -58,11 +50,16 @@ def report(summary: Summary, directory: str) -> Iterator[Text]:
     yield Text.assemble(("Again:    ", BOLD), f"rltrace report {shlex.quote(directory)}")
 
 
-def paragraph(text: str, style: str = "", indent: int = 0) -> Iterator[Text]:
-    margin = " " * indent
-    for line in textwrap.wrap(text, WIDTH, initial_indent=margin, subsequent_indent=margin,
-                              break_long_words=False, break_on_hyphens=False):  # fmt: skip
-        yield Text(line, style)
+def _findings(summary: Summary, training: TrainingSummary | None, command: str) -> Iterator[Text]:
+    found = [each for each in summary.findings if each.training == (training and training.label)]
+    for rank, finding in enumerate(found[:MAX_FINDINGS]):
+        yield from verdicts.finding(finding, None if rank else command)
+        yield Text()
+    if training and training.typical:
+        remarks = training.limits.remarks if training.limits else [TOO_SHORT]
+        nothing = ["Nothing stands out."] if training.limits and not found else []
+        yield from paragraph(" ".join([*nothing, *remarks]))
+        yield Text()
 
 
 def _ending(summary: Summary) -> Iterator[Text]:
@@ -112,7 +109,7 @@ def _apart(training: TrainingSummary, typical: Typical) -> str:
     if typical.seconds_between >= SMALLEST_SHARE * typical.seconds:
         parts.append(f"{duration(typical.seconds_between)} between iterations")
     text = f"Apart: {', '.join(parts)}. Tracing cost about {percent(typical.tracing_cost)}."
-    return text if typical.steady else f"{text} This is warm-up only; run more iterations."
+    return text if typical.steady else f"{text} This is warm-up only."
 
 
 def _row(label: str, figure: str, share: float, remark: str, colour: str, style: str = "") -> Text:

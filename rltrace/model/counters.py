@@ -13,6 +13,8 @@ from rltrace.model.run import Gpu, Node, Series
 TO_BASE_UNIT = {
     records.PROCESS_CPU: NANOSECOND,
     records.PROCESS_RUN_QUEUE: NANOSECOND,
+    records.HELPER_CPU: NANOSECOND,
+    records.HELPER_RUN_QUEUE: NANOSECOND,
     records.NODE_CPU: NANOSECOND,
     records.GPU_POWER: 1e-3,
 }
@@ -47,6 +49,7 @@ def read_monitor(directory: Path, began: int) -> Monitored | None:
         cpus=notes[0]["cpus"],
         allowed_cpus=notes[0]["allowed_cpus"],
         cpu_quota=notes[0]["cpu_quota"],
+        memory=notes[0]["memory"],
         counters=by_owner[""],
         gpus=tuple(Gpu(n["gpu"], n["name"], by_owner[n["gpu"]]) for n in notes if "gpu" in n),
         no_gpu=next((note["no_gpu"] for note in notes if "no_gpu" in note), None),

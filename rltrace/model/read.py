@@ -73,18 +73,19 @@ def _read(directory: Path, manifest: Note) -> Run:
         processes[entry] = _process(entry, roles, own_counters, children, began, last_seen)
     entries.sort(key=lambda entry: roster.display_order(entry, list(labels)))
 
-    untraced = {
-        note["called"]: note["class_name"]
-        for entry in entries for note in entry.noted("called") if note["called"] not in roles
-    }  # fmt: skip
+    def noted(key: str) -> list[Note]:
+        return [note for entry in entries for note in entry.noted(key)]
+
+    untraced = {n["called"]: n["class_name"] for n in noted("called") if n["called"] not in roles}
     last_edges = [lane.edges[-1] for process in processes.values() for lane in process.lanes]
     return Run(
         directory=directory,
         program=tuple(manifest["program"]),
         argument_count=manifest["argument_count"],
+        overridden=tuple(manifest.get("overridden", ())),
         live=not ending and _is_running(manifest["launcher"]),
         exit_code=ending.get("exit_code"),
-        stopped_early=any(entry.noted("stopped") for entry in entries),
+        stopped_early=bool(noted("stopped")),
         seconds=float(max([ended, *last_edges])),
         span_cost=manifest.get("span_cost", 0) * NANOSECOND,
         processes=tuple(processes[entry] for entry in entries),
@@ -95,8 +96,11 @@ def _read(directory: Path, manifest: Note) -> Run:
             for entry in entries for note in entry.trainings
         ),
         nodes=tuple(monitor.node for monitor in monitored),
+        cluster=next((note["cluster"] for note in noted("cluster")), {}),
+        trial_needs=tuple(note["trial_needs"] for note in noted("trial_needs")),
+        refusal=next((note["refused"] for note in noted("refused")), None),
         untraced_actors=tuple(untraced.values()),
-        missing_hooks=tuple(sorted({n["missing"] for e in entries for n in e.noted("missing")})),
+        missing_hooks=tuple(sorted({note["missing"] for note in noted("missing")})),
         problems=(
             *(f"{e.name}: {note['problem']}" for e in entries for note in e.noted("problem")),
             *(problem for monitor in monitored for problem in monitor.problems),

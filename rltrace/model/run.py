@@ -1,5 +1,6 @@
 """A recorded run."""
 
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -180,6 +181,7 @@ class Node:
     cpus: int
     allowed_cpus: int
     cpu_quota: float | None
+    memory: int
     counters: Mapping[str, Series]
     gpus: tuple[Gpu, ...]
     no_gpu: str | None  # why there is none
@@ -195,6 +197,7 @@ class Run:
     directory: Path
     program: tuple[str, ...]
     argument_count: int
+    overridden: tuple[str, ...]  # the keys given with --set
     live: bool
     exit_code: int | None  # negative for a signal; None if the end was not seen
     stopped_early: bool  # by --iterations
@@ -203,9 +206,17 @@ class Run:
     processes: tuple[Process, ...]
     trainings: tuple[Training, ...]
     nodes: tuple[Node, ...]
+    cluster: Mapping[str, float]  # the CPUs and GPUs that Ray had at its start; empty if unknown
+    trial_needs: tuple[Mapping[str, float], ...]  # what each Tune trial asked for
+    refusal: str | None  # why --set was not applied
     untraced_actors: tuple[str, ...] = ()  # their class names
     missing_hooks: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
+
+    @property
+    def command(self) -> str:
+        """What followed `rltrace run`, less the script's arguments, which are not stored."""
+        return shlex.join(self.program) + " ARGS" * bool(self.argument_count)
 
     def peers(self, waiter: Process, site: Site) -> list[Process]:
         """Whom a wait is for: the actor that it names, and that actor's colleagues."""

@@ -1,16 +1,19 @@
 """What the launcher asks of the probe, in every process of the job."""
 
 import json
-from dataclasses import asdict, dataclass
-from typing import ClassVar
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar
 
 VARIABLE = "RLTRACE_JOB"
+STOP_FILE = "stop"  # In a trial run, its appearance in raw/ ends training as --iterations does.
 
 
 @dataclass(frozen=True)
 class Job:
     raw: str
     iterations: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    scratch: str | None = None  # where checkpoints go instead, in a trial run
 
     current: ClassVar["Job"]
 

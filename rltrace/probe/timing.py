@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from rltrace import records
 from rltrace.probe.lane import UNTIMED, Node, Untimed
@@ -20,9 +20,16 @@ MAX_KEYS = 50_000
 is_compiling: Callable[[], bool] = bool
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+    def replace(self, position: int, name: str, value: Any) -> None:
+        if position < len(self.args):
+            self.args = (*self.args[:position], value, *self.args[position + 1 :])
+        else:
+            self.kwargs[name] = value
 
     def argument(self, position: int, name: str) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name)
@@ -171,7 +178,7 @@ def _general(function: Function, timer: Timer) -> Function:
         try:
             if hook.before:
                 contain(hook.target, hook.before, call, node)
-            result = function(*args, **kwargs)
+            result = function(*call.args, **call.kwargs)
             if hook.after:
                 contain(hook.target, hook.after, call, node, result)
             return result

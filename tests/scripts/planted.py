@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import os
 import time
@@ -16,6 +17,7 @@ def _log(pid):
 
 @contextlib.contextmanager
 def delay(name, seconds):
+    gc.freeze()  # A full collection inside the delay would count as `gc` instead.
     log, start = _log(os.getpid()), time.perf_counter()
     time.sleep(seconds)
     yield

@@ -265,7 +265,9 @@ def MARWIL():
 def CQL():
     from ray.rllib.algorithms.cql import CQLConfig
 
-    return offline(CQLConfig(), continuous=True)
+    config = offline(CQLConfig(), continuous=True)
+    config.lr = None  # Its default fails its own validation.
+    return config
 
 
 def IQL():

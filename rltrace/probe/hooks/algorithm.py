@@ -2,19 +2,21 @@
 
 import itertools
 import sys
+import threading
 import weakref
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rltrace import phases, records
 from rltrace.probe.hooks.components import callback_hook, now_and_then
 from rltrace.probe.hooks.remote import base_names
 from rltrace.probe.hooks.settings import storable_settings
-from rltrace.probe.job import Job
+from rltrace.probe.job import STOP_FILE, Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides
 from rltrace.probe.recorder import recorder
-from rltrace.probe.timing import Call, Hook
+from rltrace.probe.timing import Call, Function, Hook, hide_frame
 from rltrace.records import Site
 
 
@@ -26,6 +28,7 @@ class _Training:
 
 _numbers = itertools.count(1)
 _trainings: weakref.WeakKeyDictionary[Any, _Training] = weakref.WeakKeyDictionary()
+_stopped = threading.Event()
 _trial: dict[str, str | None] = {"name": None}
 
 
@@ -55,6 +58,11 @@ def _note_trial(call: Call, _: Untimed) -> None:
     if isinstance(config, dict) and (info := config.get("__trial_info__")):
         _trial["name"] = info.trial_name
         recorder().note(trial=info.trial_name)
+
+
+def _note_request(call: Call, *_: object) -> None:
+    wanted = call.owner.placement_group_factory.required_resources
+    recorder().note(trial_needs={kind: wanted.get(kind, 0) for kind in ("CPU", "GPU")})
 
 
 def _is_asynchronous(algorithm: Any) -> bool:
@@ -88,10 +96,34 @@ def _prepare(algorithm: Any) -> None:
                 adopt(type(buffer), name, hook)
 
 
+def _has_enough(training: _Training) -> bool:
+    job = Job.current
+    told = job.scratch is not None and Path(job.raw, STOP_FILE).exists()
+    return told or training.iterations == job.iterations
+
+
 def _stop_if_enough(call: Call, _: Untimed) -> None:
-    if _training_number(call) and _trainings[call.owner].iterations == Job.current.iterations:
+    # Tune would take an exit for a crash; a trial ends through its result instead.
+    if _training_number(call) and not call.owner._storage and _has_enough(_trainings[call.owner]):
         recorder().note(stopped=True)
+        _stopped.set()
         raise SystemExit(0)
+
+
+def _ending_trial_if_stopped(step: Function) -> Function:
+    """Tune takes the exit of a function trainable for a fault, unless it is told of the end."""
+
+    def stepping(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return step(*args, **kwargs)
+        except RuntimeError as error:
+            if not _stopped.is_set():
+                hide_frame(error)
+                raise
+            _stopped.clear()
+            return {"__duplicate__": True}
+
+    return stepping
 
 
 def _iterated(call: Call, node: Untimed, result: dict[str, Any]) -> None:
@@ -101,7 +133,7 @@ def _iterated(call: Call, node: Untimed, result: dict[str, Any]) -> None:
     training = _trainings[algorithm]
     training.iterations += 1
     node.tag(1)  # Succeeded, even if the steps cannot be read.
-    if training.iterations == Job.current.iterations and algorithm._storage:
+    if algorithm._storage and _has_enough(training):
         result["done"] = True  # Tune ends this trial, and goes on with the others.
     node.tag(1 + int(_env_steps(algorithm, result)))
 
@@ -143,6 +175,7 @@ REPLAY = "ray.rllib.utils.replay_buffers.utils"
 LOOPS = ("_run_one_training_iteration", "_run_one_training_iteration_old_api_stack")
 
 HOOKS = (
+    Hook("ray.tune.experiment.trial:Trial.create_placement_group_factory", after=_note_request),
     Hook(f"{TRAINABLE}.__init__", before=_note_trial),
     Hook(f"{TRAINABLE}.reset", before=_note_trial),
     _per_training(f"{ALGORITHM}.__init__", phases.STARTUP, records.COARSE, before=_note_trial,
@@ -151,6 +184,8 @@ HOOKS = (
     _per_training(f"{TRAINABLE}.train", phases.ITERATION, records.CYCLE, nests=True,
                   before=now_and_then(_prepare), after=_iterated),
     Hook(f"{TRAINABLE}.train", before=_stop_if_enough),
+    Hook("ray.tune.trainable.function_trainable:FunctionTrainable.step",
+         around=_ending_trial_if_stopped),
     *(_per_training(f"{ALGORITHM}.{loop}", phases.WAIT, records.POLL, detail="samples",
                     describe=_if_asynchronous) for loop in LOOPS),
     *(_per_training(f"{ALGORITHM}.{loop}", phases.OTHER, records.OFFLOADED, detail="training",

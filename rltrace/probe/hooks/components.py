@@ -1,15 +1,17 @@
 """What users plug into runners and learners alike: modules, connectors and callbacks."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from rltrace import phases, records
+from rltrace.probe import layers
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides, renew_adoptions
 from rltrace.probe.recorder import recorder
 from rltrace.probe.sources import is_library, located, own_method
-from rltrace.probe.timing import Call, Hook
+from rltrace.probe.timing import Call, Hook, contain
 from rltrace.records import Site
 
 PREPARE_EVERY_SECONDS = 1
@@ -123,13 +125,26 @@ _noted: dict[str, dict[str, Any]] = {}
 
 
 def note_model(stage: str, module: Any) -> None:
-    """Where the parameters are, and how many threads torch uses on them."""
+    """Where the parameters are, how many threads torch uses, and how cost grows with rows."""
     import torch
 
     models = [m for m in modules_in(module).values() if isinstance(m, torch.nn.Module)]
     parameters = [parameter for model in models for parameter in model.parameters()]
-    if parameters:
-        facts = {"device": str(parameters[0].device), "torch_threads": torch.get_num_threads()}
-        if _noted.get(stage) != facts:
-            _noted[stage] = facts
-            recorder().note(model=stage, **facts)
+    if not parameters:
+        return
+    facts = {"device": str(parameters[0].device), "torch_threads": torch.get_num_threads()}
+    if _noted.get(stage) == facts:
+        return
+    _noted[stage] = facts
+    space = getattr(models[0], "observation_space", getattr(models[0], "obs_space", None))
+    shape = tuple(getattr(space, "shape", None) or ())
+    sizes = {
+        "parameters": sum(parameter.numel() for parameter in parameters),
+        "observation_bytes": math.prod(shape) * space.dtype.itemsize
+        if space is not None and shape
+        else 0,
+    }
+    timings = None
+    if facts["device"] == "cpu":
+        timings = contain("the model's layers", layers.seconds_by_rows, models, shape)
+    recorder().note(model=stage, **facts, **sizes, layers=timings)

@@ -77,5 +77,5 @@ HOOKS = (
     *(env_hook(f"gymnasium.wrappers.common:OrderEnforcing.{method}", method) for method in METHODS),
     Hook("gymnasium.envs.registration:make_vec", after=_vectorised),
     *(Hook(f"gymnasium.vector.async_vector_env:AsyncVectorEnv.{method}", phases.WAIT,
-           "env processes", records.PLAIN, describe=_for_children) for method in METHODS),
+           phases.ENV_PROCESSES, records.PLAIN, describe=_for_children) for method in METHODS),
 )  # fmt: skip

@@ -1,6 +1,7 @@
 """Reaches every worker of the job, through a setup hook added where the driver connects."""
 
 import copy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import rltrace
 from rltrace import phases
 from rltrace.probe.job import Job
 from rltrace.probe.lane import Untimed
+from rltrace.probe.recorder import recorder
 from rltrace.probe.timing import Call, Hook
 
 HOOK_FIELD = "worker_process_setup_hook"
@@ -22,7 +24,6 @@ def _worker_setup(users_hook: Callable[[], Any] | str | None) -> Callable[[], No
     def rltrace_setup() -> None:
         import contextlib
         import importlib
-        import sys
 
         sys.path.insert(0, package_parent)
         with contextlib.suppress(Exception):
@@ -50,7 +51,12 @@ def _add_setup_hook(call: Call, _: Untimed) -> None:
     call.kwargs["job_config"] = job_config
 
 
+def _note_resources(*_: object) -> None:
+    offered = sys.modules["ray"].cluster_resources()
+    recorder().note(cluster={kind: offered.get(kind, 0) for kind in ("CPU", "GPU")})
+
+
 HOOKS = (
     Hook("ray._private.worker:connect", before=_add_setup_hook),
-    Hook("ray:init", phases.STARTUP, "ray.init"),
+    Hook("ray:init", phases.STARTUP, "ray.init", after=_note_resources),
 )

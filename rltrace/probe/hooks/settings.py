@@ -1,5 +1,6 @@
 """The part of an AlgorithmConfig that is safe to store: numbers, flags and RLlib's own choices."""
 
+import contextlib
 import math
 from enum import Enum
 from typing import Any
@@ -15,7 +16,12 @@ CHOICES = (
     "num_cpus_per_learner",
     "rollout_fragment_length",
 )
-PROPERTIES = ("train_batch_size_per_learner", "total_train_batch_size", "is_offline")
+PROPERTIES = (
+    "train_batch_size_per_learner",
+    "total_train_batch_size",
+    "is_offline",
+    "is_multi_agent",
+)
 
 
 def _is_numeric(value: object) -> bool:
@@ -26,7 +32,9 @@ def _is_numeric(value: object) -> bool:
 
 def storable_settings(config: Any) -> dict[str, Any]:
     values = {name: value for name, value in vars(config).items() if not name.startswith("_")}
-    values |= {name: getattr(config, name, None) for name in PROPERTIES}
+    for name in PROPERTIES:
+        with contextlib.suppress(Exception):  # Some algorithms refuse those they have no use for.
+            values[name] = getattr(config, name)
     for group in ("_model_config", "replay_buffer_config"):
         members = getattr(config, group, None) or {}
         members = members if isinstance(members, dict) else vars(members)

@@ -1,0 +1,131 @@
+"""What a rule is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rltrace import phases, records
+from rltrace.analysis import advice, paths, totals
+from rltrace.analysis.advice import Advice
+from rltrace.analysis.prediction import search
+from rltrace.analysis.prediction.layout import NotModelled
+from rltrace.analysis.prediction.model import Model
+from rltrace.analysis.words import duration, factor, percent
+from rltrace.model.run import CallPath, Process
+from rltrace.records import Site
+
+WORTHWHILE = 1.15
+MAX_GAIN = 100.0
+
+Test = Callable[[CallPath], object]
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    message: str
+    gain: float  # the most that fixing it would speed training up
+    evidence: list[str]
+    advice: list[Advice] = field(default_factory=list)
+    process: str | None = None
+    file: str | None = None
+    line: int | None = None
+    training: str | None = None
+    phase: str | None = None  # where the time goes, if to one phase
+    also: list[str] = field(default_factory=list)  # rules that fired for the same cause
+
+
+def without(share: float) -> float:
+    """The speed-up from removing this share of the time."""
+    return 1 / max(1 - share, 1 / MAX_GAIN)
+
+
+def place(site: Site | None) -> dict[str, Any]:
+    return {"file": site.file, "line": site.line} if site and site.file else {}
+
+
+def name_of(site: Site) -> str:
+    return site.function or (f"{site.phase} ({site.detail})" if site.detail else site.phase)
+
+
+class Evidence(Model):
+    """One training's budget and prediction model, with what several rules ask of them."""
+
+    def share(self, wanted: Test) -> float:
+        """Of a typical iteration, outside evaluation, checkpoints and start-up."""
+        spent = self.budget.spent(lambda path: not paths.whole_phase(path) and wanted(path))
+        return spent / self.budget.seconds
+
+    def stage_share(self, stage: str) -> float:
+        return self.budget.in_stage(stage) / self.budget.seconds
+
+    def heaviest(self, phase: str) -> tuple[Site, float] | None:
+        """Of the phase's sites, that with the largest share; the user's own, where it is inside."""
+        shares: dict[Site, float] = {}
+        for path, seconds in self.budget.mean.items():
+            sites = [site for site in path if site.phase == phase]
+            if sites and not paths.whole_phase(path):
+                site = max(reversed(sites), key=lambda each: (bool(each.file), bool(each.detail)))
+                shares[site] = shares.get(site, 0) + seconds / self.budget.seconds
+        return max(shares.items(), key=lambda item: item[1], default=None)
+
+    def calls(self, site: Site) -> totals.Totals:
+        def is_site(path: CallPath) -> bool:
+            return path[-1] == site and site not in path[:-1] and not paths.whole_phase(path)
+
+        return totals.during(self.budget.lanes, self.budget.intervals, is_site)
+
+    def per_call(self, site: Site) -> str:
+        calls = self.calls(site)
+        count = calls.calls / len(self.budget.intervals)
+        mean = calls.seconds / max(calls.calls, 1)
+        return f"{count:,.0f} calls an iteration, {duration(mean)} each, worst {duration(max(calls.max_seconds, mean))}."
+
+    def host(self, site: Site) -> Process:
+        """The process that spends most time in a site."""
+
+        def seconds(process: Process) -> float:
+            return totals.during(
+                process.lanes, self.budget.intervals, lambda p: p[-1] == site
+            ).seconds
+
+        trainers = (p for p in self.training.actors if p.role != phases.EVAL_RUNNER)
+        return max((self.training.process, *trainers), key=seconds)
+
+    def advise(self, wishes: dict[str, Any] | None, at_least: float = WORTHWHILE) -> list[Advice]:
+        try:
+            prediction = self.predict(wishes) if wishes else None
+        except NotModelled:
+            return []
+        return (
+            [advice.predicted(prediction)] if prediction and prediction.speedup >= at_least else []
+        )
+
+    def spreading(self, first: str) -> list[Advice]:
+        """The best value for one setting; and the best of all layouts, if that is clearly better."""
+        if not self.usable:
+            return []
+        simple = self.advise(search.best(self, (first,)))
+        floor = WORTHWHILE * (simple[0].speedup or 1) if simple else WORTHWHILE
+        return simple + self.advise(search.best(self), floor)
+
+    def if_faster(self, phase: str) -> list[str]:
+        found = self.advise({phase: "2x"}, at_least=1) if self.usable else []
+        return [
+            f"Making {phase} twice as fast would give {factor(each.speedup or 1)}."
+            for each in found
+        ]
+
+    def cpu_use(self) -> str:
+        cores = self.node_cpu / self.budget.intervals.seconds.sum()
+        return f"{max(self.before.cores - cores, 0):.1f} of {self.before.cores:g} cores are free."
+
+    def of_iteration(self, share: float) -> str:
+        limiting = self.budget.pipeline and "of the limiting stage's time"
+        return f"{percent(share)} {limiting or 'of each iteration'}"
+
+    def counted(self, process: Process, counter: str = records.PROCESS_RUN_QUEUE) -> Any:
+        """The counter's growth in each typical iteration; zero where it was not sampled."""
+        series = process.counters.get(counter)
+        intervals = self.budget.intervals
+        return series.growth(intervals) if series else 0 * intervals.seconds

@@ -1,0 +1,70 @@
+"""What will not help, and the most that could."""
+
+from dataclasses import dataclass
+
+from rltrace import records
+from rltrace.analysis import paths, pipeline
+from rltrace.analysis.budget import Budget
+from rltrace.analysis.findings.evidence import without
+from rltrace.analysis.words import duration, factor, percent
+from rltrace.model.run import Run
+
+LITTLE_GAIN = 1.5
+
+
+@dataclass(frozen=True)
+class Limits:
+    more_runners: float  # the speed-up if sampling took no time
+    faster_learner: float  # and if learning took none
+    overlap: float | None  # from sampling while learning; None if they already overlap
+    idle_core_seconds: float | None  # in an iteration
+    remarks: list[str]
+
+
+def limits_of(run: Run, budget: Budget) -> Limits:
+    sampling, learning = (
+        budget.in_stage(s) / budget.seconds for s in (paths.SAMPLING, paths.LEARNING)
+    )
+    overlap: float | None = without(min(sampling, learning))
+    runners, learner = without(sampling), without(learning)
+    busiest_other = max(
+        (s for s in set(map(paths.stage_of, budget.mean)) if s != paths.SAMPLING),
+        key=budget.in_stage,
+        default=paths.REST,
+    )
+    why_runners = (
+        f"{busiest_other} takes {percent(budget.in_stage(busiest_other) / budget.seconds)}"
+    )
+    why_learner = f"learning takes only {percent(learning)}"
+    if budget.pipeline:
+        overlap, pace = None, pipeline.limiting(budget.pipeline)
+        runners, learner = (
+            without(1 - max((s.busy for s in budget.pipeline if s.name != name), default=0))
+            if pace.name == name
+            else 1.0
+            for name in (pipeline.RUNNERS, pipeline.LEARNER)
+        )
+        why_runners = why_learner = f"the pace is set by the {pace.name}"
+
+    remarks = []
+    if runners < LITTLE_GAIN and not budget.training.settings.get("is_offline"):
+        remarks.append(f"More runners can gain at most {factor(runners)}, as {why_runners}.")
+    if learner < LITTLE_GAIN:
+        remarks.append(
+            f"A faster learner or GPU can gain at most {factor(learner)}, as {why_learner}."
+        )
+    idle = _idle_core_seconds(run, budget)
+    if overlap and idle is not None and sampling and learning:
+        remarks.append(
+            f"Sampling and learning take turns, and cores idle for {duration(idle)} an iteration; "
+            f"overlapping them, as APPO does, can gain at most {factor(overlap)}."
+        )
+    return Limits(runners, learner, overlap, idle, remarks)
+
+
+def _idle_core_seconds(run: Run, budget: Budget) -> float | None:
+    idle = [
+        node.cores * budget.seconds - float(node.counters[records.NODE_CPU].growth(budget.intervals).mean())
+        for node in run.nodes if records.NODE_CPU in node.counters
+    ]  # fmt: skip
+    return max(sum(idle), 0) if idle else None

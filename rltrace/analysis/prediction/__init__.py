@@ -1,0 +1,1 @@
+"""What other settings would gain, from a model of the schedule fed with measured costs."""

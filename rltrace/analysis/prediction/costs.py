@@ -1,0 +1,193 @@
+"""What one env step and one update cost in the recorded run, had they had a core to themselves."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rltrace import phases, records
+from rltrace.analysis import estimates, paths, totals
+from rltrace.analysis.breakdown import calls_of
+from rltrace.analysis.budget import Budget
+from rltrace.analysis.critical_path import busy_column, ratio
+from rltrace.model.run import CallPath, Intervals, Lane, Process
+
+ENV, INFERENCE, OWN_CODE, PER_ENV, BATCHED, LOOP = range(6)
+
+# RLlib's connector pieces that work on the whole batch at once. The others loop over episodes.
+BATCHED_PIECES = ("GetActions", "NumpyToTensor", "TensorToNumpy", estimates.RLLIB_METRICS)
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The time of a model's layers alone, as the probe measured it at several batch sizes."""
+
+    timings: Sequence[Sequence[float]]
+    threads: int
+    parameters: int
+    observation_bytes: int
+
+    def seconds(self, rows: float) -> float:
+        if not self.timings:
+            return 0.0
+        sizes, seconds = np.array(self.timings).T
+        seconds = np.maximum.accumulate(seconds)
+        return float(np.interp(rows, sizes, seconds) * max(1, rows / sizes[-1]))
+
+
+@dataclass(frozen=True)
+class SamplingCosts:
+    """Seconds per env step."""
+
+    by_kind: Sequence[float]
+    env_cpu: float  # that of threads and child processes included
+    other_cpu_share: float  # of the time outside the env
+    unexplained_cpu: float  # spent on the node outside the job, perhaps by a simulator
+    own_module: bool
+    steps_per_episode: float
+
+    @property
+    def env(self) -> float:
+        return self.by_kind[ENV]
+
+
+def in_sample(path: CallPath) -> bool:
+    return paths.passes_through(path, phases.SAMPLE) and not paths.whole_phase(path)
+
+
+def in_env(path: CallPath) -> bool:
+    return any(
+        site.phase in (phases.ENV_STEP, phases.ENV_RESET)
+        or (site.peer and site.detail in paths.ENV_PEERS)
+        for site in path
+    )
+
+
+def _kind(path: CallPath) -> int:
+    if in_env(path):
+        return ENV
+    if paths.passes_through(path, phases.INFERENCE):
+        return INFERENCE
+    if paths.passes_through(path, phases.CALLBACK):
+        return PER_ENV
+    return OWN_CODE if any(site.file for site in path) else LOOP
+
+
+def speed_of(path: CallPath, faster: Mapping[str, float]) -> float:
+    names = {paths.phase_of(path), *(site.phase for site in path)}
+    return float(np.prod([factor for phase, factor in faster.items() if phase in names]))
+
+
+def layers_of(budget: Budget, stage: str) -> Layers:
+    processes = (budget.training.process, *budget.training.actors)
+    noted = [
+        p.models[stage] for p in processes if stage in p.models and p.role != phases.EVAL_RUNNER
+    ]
+    # The old stack has one model for both stages. The last to note one is an actor, if any did.
+    facts: Mapping[str, Any] = (
+        noted[-1] if noted else budget.training.process.models.get(phases.SAMPLE, {})
+    )
+    return Layers(
+        facts.get("layers") or (), facts.get("torch_threads", 1), facts.get("parameters", 0),
+        facts.get("observation_bytes", 0),
+    )  # fmt: skip
+
+
+def counted(processes: Iterable[Process], counter: str, intervals: Intervals) -> float:
+    series = (process.counters.get(counter) for process in processes)
+    return float(sum(each.growth(intervals).sum() for each in series if each))
+
+
+def samplers(budget: Budget) -> list[Process]:
+    return budget.training.with_role(phases.ENV_RUNNER) or [budget.training.process]
+
+
+def cpu_in(lane: Lane, wanted: Callable[[CallPath], object], intervals: Intervals) -> float:
+    """The thread's CPU time in these spans, taking each block's work as uniform."""
+    part = np.diff(lane.own[:, lane.nodes(wanted)].sum(axis=1), prepend=0)
+    cpu = np.diff(lane.cpu, prepend=0) * ratio(part, np.diff(busy_column(lane), prepend=0))
+    return float(lane.during(np.cumsum(np.minimum(cpu, part)), intervals).sum())
+
+
+def _env_cpu_share(lanes: list[Lane]) -> float:
+    """From windows, where each span's CPU time is taken."""
+    cpu = wall = 0.0
+    for lane in lanes:
+        spans = lane.spans_of(lane.nodes(lambda path: in_env(path) and not in_env(path[:-1])))
+        spans = spans[~np.isnan(spans["cpu"])]
+        cpu += np.minimum(spans["cpu"], spans["end"] - spans["start"]).sum()
+        wall += (spans["end"] - spans["start"]).sum()
+    return cpu / wall if wall else 1.0
+
+
+def sampling_costs(
+    budget: Budget, node_cpu: float, faster: Mapping[str, float]
+) -> SamplingCosts | None:
+    training, intervals, processes = budget.training, budget.intervals, samplers(budget)
+    lanes = [lane for process in processes for lane in process.lanes]
+
+    def sampling(path: CallPath) -> bool:
+        return in_sample(path) and training.owns(path)
+
+    seconds, sped_up = np.zeros((2, LOOP + 1))
+    for lane in lanes:
+        own = lane.during(lane.own, intervals).sum(axis=0)
+        for node in lane.nodes(sampling):
+            seconds[_kind(lane.paths[node])] += own[node]
+            sped_up[_kind(lane.paths[node])] += own[node] / speed_of(lane.paths[node], faster)
+    steps = calls_of(budget, paths.SAMPLING, phases.ENV_STEP).calls
+    if not steps or not seconds.sum():
+        return None
+    gains = ratio(sped_up, seconds)
+
+    cpu = max(sum(cpu_in(lane, sampling, intervals) for lane in lanes), 1e-9)
+    env_cpu = min(cpu, _env_cpu_share(lanes) * seconds[ENV])
+    queued = min(counted(processes, records.PROCESS_RUN_QUEUE, intervals), seconds.sum() - cpu)
+    rest = seconds.sum() - seconds[ENV]
+    seconds[ENV] -= queued * env_cpu / cpu
+    seconds[ENV + 1 :] *= max(1 - queued * (1 - env_cpu / cpu) / max(rest, 1e-9), 0.01)
+    other_cpu_share = min((cpu - env_cpu) / max(seconds[ENV + 1 :].sum(), 1e-9), 1)
+
+    helper_cpu = counted(processes, records.HELPER_CPU, intervals)
+    helper_queued = counted(processes, records.HELPER_RUN_QUEUE, intervals)
+    if env_processes := training.with_role(phases.ENV):
+        env_lanes = [lane for process in env_processes for lane in process.lanes]
+        seconds[ENV] = totals.during(
+            env_lanes, intervals, lambda p: in_env(p) and not in_env(p[:-1])
+        ).seconds
+        gains[ENV] = 1 / faster.get(phases.ENV_STEP, 1)
+        env_cpu, helper_cpu = sum(cpu_in(lane, in_env, intervals) for lane in env_lanes), 0
+    seconds[ENV] = max(seconds[ENV] - helper_queued, min(seconds[ENV], env_cpu + helper_cpu), 0)
+    if training.remote_runners:  # In the algorithm's process, other threads have other work.
+        threads = counted(processes, records.PROCESS_CPU, intervals)
+        helper_cpu += max(
+            threads - sum(lane.during(lane.cpu, intervals).sum() for lane in lanes), 0
+        )
+
+    seconds *= gains
+    batched = _batched_share(budget) * seconds[LOOP]
+    seconds[BATCHED], seconds[LOOP] = batched, seconds[LOOP] - batched
+    everyone = (training.process, *training.actors)
+    job_cpu = sum(
+        counted(everyone, c, intervals) for c in (records.PROCESS_CPU, records.HELPER_CPU)
+    )
+    return SamplingCosts(
+        by_kind=(seconds / steps).tolist(),
+        env_cpu=(env_cpu + helper_cpu) * gains[ENV] / steps,
+        other_cpu_share=other_cpu_share,
+        unexplained_cpu=max(node_cpu - job_cpu, 0) / steps,
+        own_module=any(
+            s.phase == phases.INFERENCE and s.file for lane in lanes for s in lane.sites
+        ),
+        steps_per_episode=steps / max(calls_of(budget, paths.SAMPLING, phases.ENV_RESET).calls, 1),
+    )
+
+
+def _batched_share(budget: Budget) -> float:
+    """Of RLlib's own sampling code, the part that costs the same for any number of envs."""
+    loop = budget.spent(lambda path: in_sample(path) and _kind(path) == LOOP)
+    inside = estimates.inside_phases(budget)
+    pieces = (inside.get((paths.SAMPLING, p), {}) for p in (phases.CONNECTOR, phases.EPISODE))
+    batched = sum(each.get(name, 0) for each in pieces for name in BATCHED_PIECES)
+    return min(batched / loop, 1) if loop else 0.0

@@ -1,0 +1,94 @@
+"""How long sampling takes under a layout."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from rltrace.analysis.prediction import costs
+from rltrace.analysis.prediction.costs import Layers, SamplingCosts
+from rltrace.analysis.prediction.layout import ASYNC, Layout
+
+
+class Luck(IntEnum):
+    """What one run cannot tell has three values; this picks from all of them at once."""
+
+    BAD, LIKELY, GOOD = range(3)
+
+
+# Each triple is for bad, likely and good luck, where the change is towards more of a thing.
+# docs/prediction.md says where they come from.
+LOOP_PER_ENV = (0.42, 0.3, 0.2)  # of RLlib's loop, with one env: the share that repeats for each
+OWN_CODE_PER_ENV = (1.0, 0.5, 0.0)  # of the user's connectors
+OWN_MODULE_PER_ROW = (0.5, 0.0, 0.0)  # of the user's forward pass, beyond its layers
+PIPE_SECONDS = (3e-4, 1.2e-4, 5e-5)  # to step one env in a process of its own
+CROWDING = (0.35, 0.08, 0.0)  # how much slower a core is when all are busy
+THREAD_YIELD = (0.9, 0.5, 0.1)  # of each further torch thread, in layers that are large enough
+SMALL_LAYERS_SECONDS = 1e-4
+MAX_USEFUL_THREADS = 8
+
+
+def on_threads(layers: Layers, rows: float, threads: int, luck: Luck) -> float:
+    def speed(count: int) -> float:
+        return 1 + THREAD_YIELD[luck] * (min(count, MAX_USEFUL_THREADS) - 1)
+
+    seconds = layers.seconds(rows)
+    shared = max(seconds - SMALL_LAYERS_SECONDS, 0)
+    return seconds - shared + shared * speed(layers.threads) / speed(threads)
+
+
+def cycle_seconds(workers: int, alone: float, cpu: float, cores: float, luck: Luck) -> float:
+    """One round of work when `workers` do the same, each needing `cpu` of its `alone` seconds."""
+    busy = min(workers * cpu / alone, cores)
+    extra = cpu * CROWDING[luck] * max(busy - 1, 0) / max(cores - 1, 1)
+    alone, cpu = alone + extra * min(alone / cpu, 1) if cpu else alone, cpu + extra
+    in_perfect_turns = max(alone, workers * cpu / cores)
+    if workers <= cores or not 0 < cpu < alone:
+        return in_perfect_turns
+    # With random arrivals instead: the finite-source queue.
+    ready = np.arange(1, workers + 1)
+    served = np.minimum(ready, cores) / cpu
+    log_weights = np.cumsum(np.log((workers - ready + 1) / (alone - cpu) / served))
+    weights = np.exp(np.append(0, log_weights) - max(log_weights.max(), 0))
+    at_random = workers / float(weights[1:] @ served / weights.sum())
+    return (at_random, (at_random + in_perfect_turns) / 2, in_perfect_turns)[luck]
+
+
+def step_seconds(
+    measured: SamplingCosts, layers: Layers, before: Layout, layout: Layout, luck: Luck
+) -> tuple[float, float]:
+    """Wall time and CPU time per env step, for all runners together."""
+    envs, ratio = layout.envs, layout.envs / before.envs
+    per_call = [seconds * before.envs for seconds in measured.by_kind]
+
+    def scaled(seconds: float, per_env: float) -> float:
+        return seconds * (1 + per_env * (envs - 1)) / (1 + per_env * (before.envs - 1))
+
+    threads = layers.threads
+    if bool(layout.runners) != bool(before.runners):
+        threads = 1 if layout.runners else math.ceil(layout.cores)  # Ray's default, and torch's.
+    in_layers = min(layers.seconds(before.envs), per_call[costs.INFERENCE])
+    growth = (
+        on_threads(layers, envs, threads, luck) / layers.seconds(before.envs) if in_layers else 1
+    )
+    unknown = OWN_MODULE_PER_ROW[luck] if measured.own_module or not layers.timings else 0
+    rest = (
+        in_layers * growth
+        + scaled(per_call[costs.INFERENCE] - in_layers, unknown)
+        + scaled(per_call[costs.OWN_CODE], OWN_CODE_PER_ENV[luck])
+        + scaled(per_call[costs.LOOP], LOOP_PER_ENV[luck])
+        + per_call[costs.PER_ENV] * ratio
+        + per_call[costs.BATCHED]
+    )
+    env_cpu = measured.env_cpu
+    if luck == Luck.BAD:
+        env_cpu = max(env_cpu, min(env_cpu + measured.unexplained_cpu, measured.env))
+    cpu = rest * measured.other_cpu_share + envs * env_cpu
+    if layout.mode == ASYNC:
+        pipes = envs * PIPE_SECONDS[luck]
+        alone = rest + pipes + max(measured.env, (envs * env_cpu + pipes) / layout.cores)
+        cpu += 2 * pipes
+    else:
+        alone = rest + envs * measured.env
+    cycle = cycle_seconds(layout.samplers, alone, cpu, layout.cores, luck)
+    return cycle / (layout.samplers * envs), cpu / envs

@@ -1,0 +1,168 @@
+"""The short runs of `rltrace optimize`."""
+
+import contextlib
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rltrace import records
+from rltrace.analysis import candidates
+from rltrace.analysis.budget import Budget, budget_of
+from rltrace.analysis.comparison import Comparison, compare
+from rltrace.analysis.findings import is_long_enough, stuck
+from rltrace.analysis.prediction.model import Model
+from rltrace.analysis.words import factor, number
+from rltrace.capture import launcher, rundir
+from rltrace.cli import results
+from rltrace.errors import UserError
+from rltrace.export import outputs, verdicts
+from rltrace.model.read import read_run
+from rltrace.model.run import Run
+from rltrace.probe.job import STOP_FILE, Job
+
+BEST = "best.json"
+MAX_TRIALS = 6
+LOOK_EVERY_SECONDS = 1
+STEADY_SECONDS = 4  # A trial ends once it has this much steady training.
+SECONDS_TO_END = 5
+PATIENCE = 3  # A trial may take this many times as long as the first run.
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    settings: Settings
+    model: Model | None  # None if it gave no measurement
+    failure: str = ""
+    against_baseline: Comparison | None = None
+
+    @property
+    def speedup(self) -> float:
+        return self.against_baseline.speedup if self.against_baseline else 1.0
+
+
+class _Supervisor:
+    """Ends a trial when it has enough steady iterations, cannot start, or runs out of time."""
+
+    def __init__(self, directory: Path, deadline: float) -> None:
+        self._directory, self._deadline = directory, deadline
+        self.ended_it = False
+        self.reason = ""
+
+    def __call__(self, script: launcher.Script) -> None:
+        while launcher.still_runs(script, LOOK_EVERY_SECONDS):
+            run = read_run(self._directory)
+            budget = _measured(run)
+            if budget and budget.intervals.seconds.sum() >= STEADY_SECONDS:
+                (self._directory / records.RAW / STOP_FILE).touch()
+                # The script gets to finish its iteration and clean up, but not to do much else.
+                self._end(
+                    script, min(budget.seconds + SECONDS_TO_END, self._deadline - time.monotonic())
+                )
+            elif finding := stuck.unschedulable(run):
+                self.reason = finding.message
+                self._end(script, 0)
+            elif time.monotonic() >= self._deadline:
+                self.reason = "it ran out of time"
+                self._end(script, 0)
+
+    def _end(self, script: launcher.Script, patience: float) -> None:
+        for wait, end in ((patience, script.terminate), (SECONDS_TO_END, script.kill)):
+            if launcher.still_runs(script, wait):
+                self.ended_it = True
+                end()
+        script.wait()
+
+
+def _measured(run: Run) -> Budget | None:
+    budgets = (budget_of(run, training) for training in run.trainings)
+    return next(
+        (b for b in budgets if is_long_enough(b) and b.has_learned and b.steps_per_second), None
+    )
+
+
+def _try(program: launcher.Program, directory: Path, settings: Settings, deadline: float) -> Trial:
+    directory = rundir.create(directory)
+    scratch, supervisor = directory / "scratch", _Supervisor(directory, deadline)
+    job = Job(str(directory / records.RAW), settings=settings, scratch=str(scratch))
+    label = verdicts.assignments(settings) or "the script as it is"
+    with (directory / "output.log").open("wb") as log, results.progress(f"trying {label}"):
+        status, signalled = launcher.launch(program, job, supervisor, log)
+    shutil.rmtree(scratch, ignore_errors=True)
+    if signalled:
+        raise KeyboardInterrupt
+    run = read_run(directory)
+    budget = _measured(run)
+    crashed = status != 0 and not supervisor.ended_it
+    if budget and not (crashed and settings):
+        return Trial(directory.name, settings, Model(run, budget))
+    too_short = "it ended before two steady iterations"
+    failure = (
+        run.refusal
+        or supervisor.reason
+        or (f"it ended with status {status}" if crashed else too_short)
+    )
+    return Trial(directory.name, settings, None, failure)
+
+
+def optimize(program: launcher.Program, directory: Path, seconds: float) -> None:
+    began = time.monotonic()
+    deadline = began + seconds - SECONDS_TO_END
+    baseline = best = _try(program, directory / "baseline", {}, deadline)
+    if not baseline.model:
+        raise UserError(
+            f"the script gave no measurement: {baseline.failure}; see {directory}/baseline/output.log"
+            + (", or raise --seconds" if "time" in baseline.failure else "")
+        )
+    trial_seconds = time.monotonic() - began
+    click.echo(f"baseline: {number(baseline.model.budget.steps_per_second)} steps/s", err=True)
+
+    tried = [baseline]
+    with contextlib.suppress(KeyboardInterrupt):  # What has been measured so far still stands.
+        while (
+            best.model and len(tried) <= MAX_TRIALS and deadline - time.monotonic() > trial_seconds
+        ):
+            settings = candidates.next_to_try(
+                baseline.model, best.model, best.settings, [t.settings for t in tried]
+            )
+            if settings is None:
+                break
+            limit = min(deadline, time.monotonic() + PATIENCE * trial_seconds)
+            trial = _judged(
+                _try(program, directory / f"trial-{len(tried)}", settings, limit), baseline.model
+            )
+            outcome = trial.failure or f"{factor(trial.speedup)}"
+            click.echo(f"{trial.name}: {verdicts.assignments(settings)}: {outcome}", err=True)
+            tried.append(trial)
+            if not trial.failure and trial.speedup > candidates.BETTER_BY * best.speedup:
+                best = trial
+
+    trials = [
+        {
+            "run": t.name,
+            "set": t.settings,
+            "speedup": None if t.failure else t.speedup,
+            "failure": t.failure or None,
+        }
+        for t in tried[1:]
+    ]
+    (directory / BEST).write_bytes(
+        outputs.as_json({"set": best.settings, "speedup": best.speedup, "trials": trials})
+    )
+    results.print_lines(
+        verdicts.winner(best.settings, best.against_baseline, directory, best.name, len(trials))
+    )
+
+
+def _judged(trial: Trial, baseline: Model) -> Trial:
+    if not trial.model:
+        return trial
+    found = compare(baseline.budget, trial.model.budget)
+    failure = "it changes the updates per env step" if found.changes_learning else ""
+    return Trial(trial.name, trial.settings, trial.model, failure, found)

@@ -1,0 +1,146 @@
+"""Findings, predictions and comparisons, in words."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from rltrace.analysis.advice import Advice, code_for
+from rltrace.analysis.findings.evidence import WORTHWHILE, Finding
+from rltrace.analysis.prediction import layout, search
+from rltrace.analysis.prediction.model import Model, Prediction
+from rltrace.analysis.words import duration, factor, number
+from rltrace.export.text import ALERT, BOLD, DIM, paragraph
+
+if TYPE_CHECKING:  # It loads scipy, which the report has no use for.
+    from rltrace.analysis.comparison import Comparison
+
+CODE = "cyan"
+CHANGES_LEARNING = "This changes what is learned, so check the returns."
+MAX_PHASES = 10
+
+
+def assignments(settings: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def check_command(settings: Mapping[str, Any], command: str) -> str:
+    options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    return f"rltrace run {shlex.join(options)} --iterations 4 {command}"
+
+
+def _code(settings: Mapping[str, Any], indent: int) -> Iterator[Text]:
+    for line in code_for(settings).splitlines():
+        yield Text(" " * indent + line, CODE)
+
+
+def _gain(speedup: float, low: float | None, high: float | None) -> str:
+    if low is None or high is None:
+        return factor(speedup)
+    return f"{factor(speedup)} ({factor(low)[:-1]}–{factor(high)[:-1]})"
+
+
+def finding(found: Finding, command: str | None) -> Iterator[Text]:
+    """The first line is never wrapped, and starts with the place, so that IDEs link it."""
+    where = f"{found.file}:{found.line}: " if found.file else ""
+    yield Text.assemble(where, ("warning: ", ALERT), (found.message, BOLD), f" [{found.rule}]")
+    yield from paragraph(" ".join(found.evidence), indent=4)
+    for each in found.advice:
+        yield from _advice(each)
+    if found.advice and command:
+        yield Text(f"    Check it:  {check_command(found.advice[0].set, command)}", DIM)
+
+
+def _advice(advice: Advice) -> Iterator[Text]:
+    lead = (
+        f"Should give {_gain(advice.speedup, advice.low, advice.high)}" if advice.speedup else "Try"
+    )
+    yield from paragraph(
+        f"{lead}{', but changes what is learned' * advice.changes_learning}:", indent=4
+    )
+    yield from _code(advice.set, 8)
+
+
+def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> Iterator[Text]:
+    pace = model.budget.steps_per_second
+    yield Text(f"{_gain(found.speedup, found.low, found.high)} with {assignments(wishes)}", BOLD)
+    yield Text(f"From {number(pace)} to about {number(pace * found.speedup)} steps/s.")
+    if found.doubts:
+        yield from paragraph(f"The range allows for this: {'; '.join(found.doubts)}.", DIM)
+    if found.changes_learning:
+        yield Text(CHANGES_LEARNING, ALERT)
+    if wishes.keys() == {layout.CORES} and (filled := search.best(model, **wishes)):
+        more = model.predict(filled)
+        if more.speedup > WORTHWHILE * found.speedup:
+            yield from paragraph(
+                f"To use those cores: {_gain(more.speedup, more.low, more.high)} with"
+            )
+            yield from _code(more.set, 4)
+    if found.set:
+        yield Text()
+        yield from _code(found.set, 4)
+        yield Text()
+        yield Text(f"Check it:  {check_command(found.set, model.run.command)}", DIM)
+
+
+def comparison(found: "Comparison") -> Iterator[Text]:
+    before, after = map(number, found.steps_per_second)
+    yield Text(
+        f"{_gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s", BOLD
+    )
+    counts = "{} and {} iterations".format(*found.iterations)
+    if found.low is None:
+        yield from paragraph("Too few steady iterations to tell this from noise.", ALERT)
+    else:
+        yield from paragraph(
+            f"That is {'beyond' if found.significant else 'within'} the noise of {counts}."
+        )
+    if found.changes_learning:
+        rates = "from {:.3g} to {:.3g}".format(*found.updates_per_step)
+        yield from paragraph(
+            f"Updates per env step went {rates}, so the runs do not learn alike.", ALERT
+        )
+    yield Text()
+    yield Text(f"{'for the same env steps':24}{'before':>10}{'after':>10}{'change':>11}", DIM)
+    whole = sum(each.before for each in found.phases.values())
+    for phase, each in list(found.phases.items())[:MAX_PHASES]:
+        if abs(each.change) >= 0.001 * whole:
+            change = ("+" if each.change > 0 else "-") + duration(abs(each.change))
+            row = f"{phase[:23]:24}{duration(each.before):>10}{duration(each.after):>10}"
+            yield Text.assemble(row, (f"{change:>11}", "red" if each.change > 0 else "green"))
+    yield Text()
+    for key, (was, now) in found.settings.items():
+        yield Text(f"{key}: {was} -> {now}")
+    if not found.settings:
+        yield Text("No recorded setting differs.")
+
+
+def winner(
+    settings: Mapping[str, Any],
+    measured: "Comparison | None",
+    directory: Path,
+    name: str,
+    trials: int,
+) -> Iterator[Text]:
+    yield Text()
+    baseline = shlex.quote(str(directory / "baseline"))
+    if not measured:
+        tried = (
+            "None of the trials was clearly faster"
+            if trials
+            else "No other way to spread the work was tried"
+        )
+        yield Text(f"{tried}; keep the config as it is.", BOLD)
+        yield Text(f"See what takes the time:  rltrace report {baseline}")
+        return
+    before, after = map(number, measured.steps_per_second)
+    yield Text(
+        f"Measured {_gain(measured.speedup, measured.low, measured.high)}: from {before} to {after} steps/s",
+        BOLD,
+    )
+    yield Text()
+    yield from _code(settings, 4)
+    yield Text()
+    yield Text(f"Details:  rltrace compare {baseline} {shlex.quote(str(directory / name))}", DIM)
