@@ -64,7 +64,8 @@ def limits_of(run: Run, budget: Budget) -> Limits:
 
 def _idle_core_seconds(run: Run, budget: Budget) -> float | None:
     idle = [
-        node.cores * budget.seconds - float(node.counters[records.NODE_CPU].growth(budget.intervals).mean())
-        for node in run.nodes if records.NODE_CPU in node.counters
-    ]  # fmt: skip
+        node.cores * budget.seconds - float(cpu.growth(budget.intervals).mean())
+        for node in run.nodes
+        if (cpu := node.counters.get(records.NODE_CPU))
+    ]
     return max(sum(idle), 0) if idle else None

@@ -117,7 +117,8 @@ def optimize(program: launcher.Program, directory: Path, seconds: float) -> None
     baseline = best = _try(program, directory / "baseline", {}, deadline)
     if not baseline.model:
         raise UserError(
-            f"the script gave no measurement: {baseline.failure}; see {directory}/baseline/output.log"
+            f"the script gave no measurement: {baseline.failure}; "
+            f"see {directory}/baseline/output.log"
             + (", or raise --seconds" if "time" in baseline.failure else "")
         )
     trial_seconds = time.monotonic() - began

@@ -85,11 +85,13 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
         yield Text(f"Check it:  {check_command(found.set, model.run.command)}", DIM)
 
 
-def comparison(found: "Comparison") -> Iterator[Text]:
+def _change(found: "Comparison") -> str:
     before, after = map(number, found.steps_per_second)
-    yield Text(
-        f"{_gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s", BOLD
-    )
+    return f"{_gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s"
+
+
+def comparison(found: "Comparison") -> Iterator[Text]:
+    yield Text(_change(found), BOLD)
     counts = "{} and {} iterations".format(*found.iterations)
     if found.low is None:
         yield from paragraph("Too few steady iterations to tell this from noise.", ALERT)
@@ -135,11 +137,7 @@ def winner(
         yield Text(f"{tried}; keep the config as it is.", BOLD)
         yield Text(f"See what takes the time:  rltrace report {baseline}")
         return
-    before, after = map(number, measured.steps_per_second)
-    yield Text(
-        f"Measured {_gain(measured.speedup, measured.low, measured.high)}: from {before} to {after} steps/s",
-        BOLD,
-    )
+    yield Text(f"Measured {_change(measured)}", BOLD)
     yield Text()
     yield from _code(settings, 4)
     yield Text()

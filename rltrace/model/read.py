@@ -34,6 +34,8 @@ def read_run(directory: Path) -> Run:
         raise UserError(
             f"cannot read {error.filename} ({error.strerror}); check its permissions"
         ) from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{directory} is damaged ({error!r}); copy or record it again") from error
 
 
 def _manifest(directory: Path) -> Note:

@@ -79,7 +79,8 @@ class Evidence(Model):
         calls = self.calls(site)
         count = calls.calls / len(self.budget.intervals)
         mean = calls.seconds / max(calls.calls, 1)
-        return f"{count:,.0f} calls an iteration, {duration(mean)} each, worst {duration(max(calls.max_seconds, mean))}."
+        worst = duration(max(calls.max_seconds, mean))
+        return f"{count:,.0f} calls an iteration, {duration(mean)} each, worst {worst}."
 
     def host(self, site: Site) -> Process:
         """The process that spends most time in a site."""
@@ -102,7 +103,7 @@ class Evidence(Model):
         )
 
     def spreading(self, first: str) -> list[Advice]:
-        """The best value for one setting; and the best of all layouts, if that is clearly better."""
+        """The best value for one setting; and the best layout of all, if it is clearly better."""
         if not self.usable:
             return []
         simple = self.advise(search.best(self, (first,)))

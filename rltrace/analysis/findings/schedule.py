@@ -36,15 +36,16 @@ def straggler(evidence: Evidence) -> Finding | None:
         return None
     times_last = np.bincount(busy.argmax(axis=0))
     last = runners[times_last.argmax()]
-    always = times_last.max() >= 0.75 * len(intervals)
+    whom = last.name if times_last.max() >= 0.75 * len(intervals) else "the slowest runner"
     site = _where_it_loses(evidence, last, runners)
     return Finding(
         "straggler",
-        f"all wait for {last.name if always else 'the slowest runner'}, for {percent(share)} of each iteration",
+        f"all wait for {whom}, for {percent(share)} of each iteration",
         without(share),
         [
-            f"It samples for {duration(slowest.mean())}; the others need {duration(others.mean())}.",
-            f"The difference is in {name_of(site)}. Even out the envs' work, or use APPO, which does not wait.",
+            f"It samples for {duration(slowest.mean())}; the others for {duration(others.mean())}.",
+            f"The difference is in {name_of(site)}.",
+            "Even out the envs' work, or use APPO, which does not wait.",
         ],
         process=last.name,
         phase=site.phase,
@@ -97,10 +98,11 @@ def sample_timeout(evidence: Evidence) -> Finding | None:
     if longest < timeout or received > (1 - LOST_SHARE) * made:
         return None
     site, _ = evidence.heaviest(phases.ENV_STEP) or (None, 0)
+    lost = percent(1 - received / made) if made else "all"
     changes = {"sample_timeout_s": math.ceil(3 * longest)}
     return Finding(
         "sample-timeout",
-        f"sampling times out, and {percent(1 - received / made) if made else 'all'} of the env steps are thrown away",
+        f"sampling times out, and {lost} of the env steps are thrown away",
         min(made / received, MAX_GAIN) if received else MAX_GAIN,
         [f"A sample call takes up to {duration(longest)}, but sample_timeout_s is {timeout:g}.",
          f"Of {made:,.0f} steps made in an iteration, {received:,.0f} arrive."],
@@ -124,13 +126,14 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
     if share < QUEUED_SHARE and not too_many_threads:
         return None
     facts = [
-        f"The job may use {counted(node.cores, 'core')} of the machine's {node.cpus}"
-        + (", by its cgroup's quota." if node.cores < node.allowed_cpus else ", by its CPU affinity.")
+        f"The job may use {counted(node.cores, 'core')} of the machine's {node.cpus}, by its "
+        + ("cgroup's quota." if node.cores < node.allowed_cpus else "CPU affinity.")
         for node in evidence.run.nodes if node.cores < node.cpus
     ]  # fmt: skip
     facts.append(
-        f"{counted(before.runners, 'env runner')} and a learner with {counted(threads, 'torch thread')} "
-        f"share {counted(before.cores, 'core')}; Ray counts {evidence.run.cluster.get('CPU', before.cores):g}."
+        f"{counted(before.runners, 'env runner')} and a learner with "
+        f"{counted(threads, 'torch thread')} share {counted(before.cores, 'core')}; "
+        f"Ray counts {evidence.run.cluster.get('CPU', before.cores):g}."
     )
     if too_many_threads:
         message = f"torch runs {threads} threads on {counted(before.cores, 'core')}"
@@ -185,7 +188,8 @@ def starved_learner(evidence: Evidence) -> Finding | None:
         f"the learner waits for batches {percent(1 - learner.busy)} of the time",
         without(1 - learner.busy),
         [
-            f"The pace is set by the {limiting.name}, busy {percent(limiting.busy)}. {evidence.cpu_use()}"
+            f"The pace is set by the {limiting.name}, busy {percent(limiting.busy)}.",
+            evidence.cpu_use(),
         ],
         evidence.spreading(RUNNERS) if limiting.name == pipeline.RUNNERS else [more],
         learner.lanes[0][0].name,
@@ -205,8 +209,8 @@ def dropped_batches(evidence: Evidence) -> Finding | None:
         "dropped-batches",
         f"{percent(1 - trained / sampled)} of the sampled steps are never learned from",
         min(sampled / trained, MAX_GAIN) if trained else MAX_GAIN,
-        [f"Runners sample {sampled:,.0f} steps an iteration; the learner, busy {percent(learner.busy)}, "
-         f"gets through {trained:,.0f}. More runners will not help."],
+        [f"Runners sample {sampled:,.0f} steps an iteration; the learner, "
+         f"busy {percent(learner.busy)}, gets through {trained:,.0f}."],
         evidence.advise(fewer, at_least=0.95),
         learner.lanes[0][0].name,
     )  # fmt: skip

@@ -76,8 +76,8 @@ def _long_calls(budget: Budget, process: Process, lane: Lane, node: int) -> Find
         "stall",
         f"{name_of(site)} stalled {counted(len(long), 'time')}, for up to {duration(long.max())}",
         without(share),
-        [f"That is {factor(long.max() / usual)} its usual {duration(usual)}, and {percent(min(share, 1))} of "
-         "the training time. The timeline keeps each such call."],
+        [f"That is {factor(long.max() / usual)} its usual {duration(usual)}, and "
+         f"{percent(min(share, 1))} of the training time. The timeline keeps each such call."],
         process=process.name,
         phase=site.phase,
         **place(site),

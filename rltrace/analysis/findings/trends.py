@@ -46,13 +46,14 @@ def slowdown(evidence: Evidence) -> Finding | None:
     ):
         return None
     site, _ = evidence.heaviest(phase) or (None, 0)
-    typical_steps = float(steps.mean())
+    culprit = name_of(site) if site else phase
+    before, after = (duration(seconds * float(steps.mean())) for seconds in (first, last))
     return Finding(
         "slowdown",
-        f"training has become {factor(end / start)} slower, as {name_of(site) if site else phase} grows",
+        f"training has become {factor(end / start)} slower, as {culprit} grows",
         end / start,
-        [f"{phase} went from {duration(first * typical_steps)} to {duration(last * typical_steps)} an "
-         f"iteration, over {len(steps)} iterations. Look for something that it keeps adding to."],
+        [f"{phase} went from {before} to {after} an iteration, over {len(steps)} iterations. "
+         "Look for something that it keeps adding to."],
         process=evidence.host(site).name if site else None,
         phase=phase,
         **place(site),
@@ -81,13 +82,14 @@ def memory_growth(evidence: Evidence) -> Finding | None:
         return None
     process = max(leaks, key=leaks.__getitem__)
     per_iteration, peak = leaks[process]
+    hourly = per_iteration * 3600 / evidence.budget.seconds
     others = f" {len(leaks) - 1} more grow too." if len(leaks) > 1 else ""
     return Finding(
         "memory-growth",
         f"{process.name} grows by {size(per_iteration)} an iteration",
         1.0,
-        [f"It is at {size(peak)}, and at this rate adds {size(per_iteration * 3600 / evidence.budget.seconds)} "
-         f"an hour.{others} Look for a list or cache that the env or a callback keeps adding to."],
+        [f"It is at {size(peak)}, and at this rate adds {size(hourly)} an hour.{others} "
+         "Look for a list or cache that the env or a callback keeps adding to."],
         process=process.name,
     )  # fmt: skip
 

@@ -15,6 +15,8 @@ from rltrace.model.run import CallPath, Intervals, Lane, Process
 
 ENV, INFERENCE, OWN_CODE, PER_ENV, BATCHED, LOOP = range(6)
 
+RAYS_THREADS = 0.2  # of a runner's CPU time, at most; more than that is the env's own threads
+
 # RLlib's connector pieces that work on the whole batch at once. The others loop over episodes.
 BATCHED_PIECES = ("GetActions", "NumpyToTensor", "TensorToNumpy", estimates.RLLIB_METRICS)
 
@@ -45,6 +47,7 @@ class SamplingCosts:
     other_cpu_share: float  # of the time outside the env
     unexplained_cpu: float  # spent on the node outside the job, perhaps by a simulator
     own_module: bool
+    multi_agent: bool
     steps_per_episode: float
 
     @property
@@ -160,10 +163,9 @@ def sampling_costs(
         env_cpu, helper_cpu = sum(cpu_in(lane, in_env, intervals) for lane in env_lanes), 0
     seconds[ENV] = max(seconds[ENV] - helper_queued, min(seconds[ENV], env_cpu + helper_cpu), 0)
     if training.remote_runners:  # In the algorithm's process, other threads have other work.
-        threads = counted(processes, records.PROCESS_CPU, intervals)
-        helper_cpu += max(
-            threads - sum(lane.during(lane.cpu, intervals).sum() for lane in lanes), 0
-        )
+        main_threads = sum(lane.during(lane.cpu, intervals).sum() for lane in lanes)
+        all_threads = counted(processes, records.PROCESS_CPU, intervals)
+        helper_cpu += max(all_threads - (1 + RAYS_THREADS) * main_threads, 0)
 
     seconds *= gains
     batched = _batched_share(budget) * seconds[LOOP]
@@ -180,6 +182,7 @@ def sampling_costs(
         own_module=any(
             s.phase == phases.INFERENCE and s.file for lane in lanes for s in lane.sites
         ),
+        multi_agent=bool(training.settings.get("is_multi_agent")),
         steps_per_episode=steps / max(calls_of(budget, paths.SAMPLING, phases.ENV_RESET).calls, 1),
     )
 

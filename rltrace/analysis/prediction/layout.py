@@ -1,4 +1,4 @@
-"""RLlib's settings as the model sees them, and the full change that a wish for some of them takes."""
+"""RLlib's settings as the model sees them, and all that must change when some of them do."""
 
 import difflib
 import math

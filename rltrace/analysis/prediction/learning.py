@@ -11,7 +11,7 @@ from rltrace.analysis.prediction.layout import Layout
 from rltrace.analysis.prediction.sampling import Luck, cycle_seconds, on_threads
 from rltrace.model.run import CallPath
 
-PASSES_PER_UPDATE = (4.5, 3.3, 2.5)  # forward, backward and activations, in units of the layers
+PASSES_PER_UPDATE = (6.5, 4.0, 2.8)  # forward, backward and activations, in units of the layers
 OWN_LOSS_PER_ROW = (1.0, 0.0, 0.0)  # of the user's own forward pass and loss
 EXCHANGE_SECONDS = (6e-3, 2e-3, 5e-4)  # for learners to average their gradients once
 EXCHANGE_BYTES_PER_SECOND = (3e8, 1e9, 5e9)

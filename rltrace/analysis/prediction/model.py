@@ -19,8 +19,8 @@ from rltrace.analysis.prediction.sampling import Luck
 from rltrace.model.run import CallPath, Run
 
 # What moving work into an actor adds, for bad, likely and good luck.
-ROUND_TRIP_SECONDS = (5e-3, 1.5e-3, 5e-4)
-CALL_SECONDS = (3e-3, 1e-3, 3e-4)  # for each runner in each round
+ROUND_TRIP_SECONDS = (7e-3, 3e-3, 5e-4)
+CALL_SECONDS = (3e-3, 1.5e-3, 3e-4)  # for each runner in each round
 EPISODE_SECONDS = (5e-4, 2e-4, 1e-4)
 BYTES_PER_SECOND = (3e8, 1e9, 3e9)
 
@@ -114,7 +114,7 @@ class Model:
             before.mode,
         ) and not self.sampling:
             raise NotModelled(
-                "no env steps were timed, so sampling is not modelled; measure with `rltrace run --set`"
+                "no env steps were timed, so this is not modelled; measure it with `rltrace run --set`"
             )
 
     @cached_property
@@ -169,25 +169,23 @@ class Model:
             else None
         )
 
-    def _sampling_ratio(
-        self, layout: Layout, luck: Luck, others_cores: float = 0
-    ) -> tuple[float, float]:
-        """Of wall time and of CPU time per env step, after to before."""
+    def _sampling_ratio(self, layout: Layout, luck: Luck, others_cores: float = 0) -> float:
+        """Of the time per env step, after to before."""
         if not self.sampling:
-            return 1, 1
+            return 1
         after = (
             costs.sampling_costs(self.budget, self.node_cpu, layout.faster)
             if layout.faster
             else None
         )
-        (wall, cpu), (wall_before, cpu_before) = (
+        seconds, seconds_before = (
             sampling.step_seconds(
                 measured, self.inference_layers, self.before,
                 replace(each, cores=max(each.cores - others_cores, 0.25)), luck,
             )
             for measured, each in ((after or self.sampling, layout), (self.sampling, self.before))
         )  # fmt: skip
-        return wall / wall_before, cpu / cpu_before
+        return seconds / seconds_before
 
     def _update_ratio(self, layout: Layout, luck: Luck) -> float:
         ratio = learning.updates_ratio(self.before, layout)
@@ -205,7 +203,7 @@ class Model:
         parts = self._parts_with(layout.faster) if layout.faster else self._parts
         rounds = before.round_steps / layout.round_steps
         scale = [1.0] * len(parts)
-        scale[SAMPLE] = self._sampling_ratio(layout, luck)[0]
+        scale[SAMPLE] = self._sampling_ratio(layout, luck)
         scale[UPDATE] = self._update_ratio(layout, luck)
         scale[BATCH] = min(max(before.learners, 1), before.cores) / min(
             max(layout.learners, 1), layout.cores
@@ -246,7 +244,7 @@ class Model:
                 / (useful if stage.name == pipeline.LEARNER else max(self.steps, 1))
             )
             if stage.name == pipeline.RUNNERS:
-                seconds *= self._sampling_ratio(layout, luck, others_cores)[0]
+                seconds *= self._sampling_ratio(layout, luck, others_cores)
             else:
                 seconds *= self._stage_gain(stage, layout.faster)
                 seconds *= self._update_ratio(layout, luck) if stage.name == pipeline.LEARNER else 1
@@ -276,15 +274,17 @@ class Model:
             "one run cannot tell how much of your own module's or connector's cost is per env":
                 measured and more_envs and measured.by_kind[costs.OWN_CODE]
                 + measured.by_kind[costs.INFERENCE] * measured.own_module > 0.2 * whole,
-            "the env waits while something outside the job uses the CPU, and that may be its simulator":
+            "the CPU use outside the job may be a simulator that the env waits for":
                 measured and more_runners and measured.env - measured.env_cpu > 0.2 * whole
                 and measured.unexplained_cpu > 0.2 * whole,
             "the layers' cost per row is measured only on a CPU":
                 (more_envs and not self.inference_layers.timings)
                 or (layout.minibatch != before.minibatch and not self.learning_layers.timings),
             "this run did not have to move its data between processes":
-                (layout.runners and not before.runners) or (layout.learners and not before.learners),
-            "the other machine's cores are taken to be as fast as these": layout.cores != before.cores,
+                (layout.runners and not before.runners)
+                or (layout.learners and not before.learners),
+            "the other machine's cores are taken to be as fast as these":
+                layout.cores != before.cores,
             "the iterations of this run vary a lot": self._noise > 0.1,
         }  # fmt: skip
         return [doubt for doubt, applies in doubts.items() if applies]

@@ -48,9 +48,9 @@ def _processes(layout: settings.Layout) -> int:
 
 def _plans(model: Model, vary: tuple[str, ...], fixed: Wishes) -> Iterator[tuple[Wishes, Plan]]:
     before = model.before
-    now = {RUNNERS: before.runners, ENVS: before.envs, MODE: before.mode}
+    now: Wishes = {RUNNERS: before.runners, ENVS: before.envs, MODE: before.mode}
     cores = int(fixed.get(settings.CORES, before.cores))
-    choices = {
+    choices: dict[str, set[Any]] = {
         RUNNERS: {*RUNNER_COUNTS, cores, max(cores - 1, 1)},
         ENVS: set(ENV_COUNTS),
         MODE: {SYNC, ASYNC},
