@@ -29,6 +29,12 @@ GC = "gc"
 WAIT = "wait"
 OTHER = "other"
 
+BUILT_IN = frozenset({
+    STARTUP, ITERATION, SYNC, REPLAY, DATA, EVALUATE, CHECKPOINT, SAMPLE, ENV_STEP, ENV_RESET,
+    INFERENCE, EPISODE, LEARN, LEARN_BATCH, LEARN_FORWARD, LEARN_LOSS, LEARN_BACKWARD,
+    LEARN_OPTIMIZER, CONNECTOR, CALLBACK, METRICS, SERIALIZE, GC, WAIT, OTHER,
+})  # fmt: skip
+
 ENV_PROCESSES = "env processes"  # the detail of a wait for a vector env's subprocesses
 
 DRIVER = "driver"

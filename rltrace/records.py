@@ -12,6 +12,8 @@ NOTES = "notes.jsonl"
 COUNTERS = "counters.bin"
 PROCESS_PREFIX = "process-"
 MONITOR_PREFIX = "monitor-"
+STACKS_PREFIX = "stacks-"
+SAMPLES = "samples.bin"
 LANE_PREFIX = "lane-"
 
 # A lane file starts with one slot per node of the thread's call tree, updated in place.
@@ -29,7 +31,7 @@ SPAN = 1  # start, end, tag, node
 STEP = 2  # start, end, CPU time or UNKNOWN, node: a span of a per-step phase
 TALLY = 3  # calls so far, time so far, worst since the last tick, node
 TICK = 4  # time, thread CPU time, rltrace's own time so far, 1 if the block was inspected
-VALUE = 5  # time, value, 0, counter: only in COUNTERS
+VALUE = 5  # in COUNTERS: time, value, 0, counter; in SAMPLES: start, stack, length, thread
 CUT = 6  # like SPAN, for one that an interrupt or an exit unwound; it is no finished call
 UNKNOWN = -1
 
@@ -86,3 +88,11 @@ NODE_MEMORY = "node memory"
 GPU_UTILISATION = "GPU utilisation"  # percent
 GPU_MEMORY = "GPU memory"
 GPU_POWER = "GPU power"  # milliwatts
+
+
+class Frame(NamedTuple):
+    """One line of a sampled stack."""
+
+    function: str
+    file: str
+    line: int

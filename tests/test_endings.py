@@ -7,7 +7,15 @@ import time
 
 import psutil
 import pytest
-from harness import RLTRACE, SCRIPTS, Recording, heed_interrupts, offline_environment, rltrace
+from harness import (
+    RLTRACE,
+    SCRIPTS,
+    Recording,
+    heed_interrupts,
+    offline_environment,
+    rltrace,
+    wait_until,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -36,12 +44,6 @@ def running(processes):
             return False
 
     return list(filter(is_running, processes))
-
-
-def wait_until(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

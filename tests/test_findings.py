@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from harness import EXAMPLES, RLTRACE, SCRIPTS, Recording, offline_environment
-from ray.rllib.algorithms.ppo import PPOConfig
 from test_ways_to_train import ASYNCHRONOUS
 
 pytestmark = pytest.mark.slow
@@ -113,11 +112,14 @@ def test_a_finding_starts_with_its_place_on_one_line(recorded):
 
 
 def test_all_advised_code_runs_and_sets_what_it_says(recorded, findings):
+    from ray.rllib.algorithms.dqn import DQNConfig
+    from ray.rllib.algorithms.ppo import PPOConfig
+
     found = recorded("faults.py", *FAULTS).summary["findings"] + findings("slow_env.py")
     advised = [advice for finding in found for advice in finding["advice"]]
     assert len(advised) > 10
     for advice in advised:
-        config, threads = PPOConfig(), []
+        config, threads = DQNConfig() if "training_intensity" in advice["set"] else PPOConfig(), []
         exec(
             advice["code"],
             {"config": config, "torch": type("", (), {"set_num_threads": threads.append})},

@@ -109,7 +109,7 @@ def _typical(warmup: Flags) -> Flags:
 
 
 def _warmup(training: Training) -> Flags:
-    """Iterations up to the first that learns, and those that compile or start an actor."""
+    """Iterations up to the first that learns; those that compile, start an actor or are traced."""
 
     def seen(phase: str) -> Flags:
         seconds = np.zeros(len(training.iterations))
@@ -122,7 +122,11 @@ def _warmup(training: Training) -> Flags:
     warmup: Flags = np.arange(len(training.iterations)) <= first_to_learn
     starting = seen(phases.STARTUP) & ~warmup
     # If that is most iterations, it is the steady state.
-    return warmup | starting if 2 * starting.sum() <= (~warmup).sum() else warmup
+    warmup |= starting if 2 * starting.sum() <= (~warmup).sum() else False
+    for _, lane in training.lanes():
+        for first, last in (close_up.distorted for close_up in lane.close_ups):
+            warmup |= (training.iterations.starts < last) & (training.iterations.ends > first)
+    return warmup
 
 
 def _of_stage(run: Run, stage: pipeline.Stage, iterations: Intervals) -> Shares:

@@ -1,5 +1,6 @@
 """Everything that the report says, as plain data. summary.json is this, field for field."""
 
+import difflib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rltrace import phases, records
-from rltrace.analysis import estimates, paths, pipeline, totals
+from rltrace.analysis import estimates, paths, pipeline, samples, totals
 from rltrace.analysis.breakdown import StageShare, breakdown, calls_of
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.findings import findings_of, is_long_enough
@@ -31,6 +32,8 @@ class ProcessSummary:
     node: str
     pid: int
     training: str | None
+    sampled: bool  # whether `phases` comes from stack samples, and so has no calls
+    seconds_sampled: float
     phases: dict[str, totals.Totals]
     details: dict[str, dict[str, totals.Totals]]
     unfinished: list[Unfinished]  # outermost first
@@ -116,6 +119,7 @@ class Summary:
     format: int
     complete: bool
     live: bool
+    sampled: bool
     exit_code: int | None
     stopped_early: bool
     program: tuple[str, ...]
@@ -124,6 +128,7 @@ class Summary:
     trainings: list[TrainingSummary]
     nodes: list[NodeSummary]
     findings: list[Finding]
+    hot_lines: list[samples.HotLine]
     untraced_actors: tuple[str, ...]
     missing_hooks: tuple[str, ...]
     notes: list[str]  # what is missing from the recording, in words
@@ -134,6 +139,7 @@ def summarise(run: Run, budgets: list[Budget]) -> Summary:
         format=records.FORMAT,
         complete=run.exit_code is not None and run.exit_code >= 0,
         live=run.live,
+        sampled=run.attached,
         exit_code=run.exit_code,
         stopped_early=run.stopped_early,
         program=run.program,
@@ -142,6 +148,7 @@ def summarise(run: Run, budgets: list[Budget]) -> Summary:
         trainings=[_training(run, budget) for budget in budgets],
         nodes=[_node(run, node, budgets) for node in run.nodes],
         findings=findings_of(run, budgets),
+        hot_lines=samples.hot_lines(run, run.processes),
         untraced_actors=run.untraced_actors,
         missing_hooks=run.missing_hooks,
         notes=_notes(run),
@@ -166,7 +173,9 @@ def _process(run: Run, process: Process) -> ProcessSummary:
         node=process.node,
         pid=process.pid,
         training=theirs[0] if len(theirs) == 1 else None,
-        phases=totals.whole_run(process),
+        sampled=run.attached,
+        seconds_sampled=samples.sampled_seconds(process),
+        phases=samples.phase_totals(run, process) if run.attached else totals.whole_run(process),
         details=totals.by_detail(process),
         unfinished=unfinished,
         cpu_seconds=_peak(process, records.PROCESS_CPU),
@@ -280,6 +289,14 @@ def _notes(run: Run) -> list[str]:
         )
     if run.overridden and not run.trainings and not run.live:
         notes.append("--set changed nothing, as no algorithm was built")
+    lanes = [lane for process in run.processes for lane in process.lanes]
+    if run.calls_phase and not run.live and not any(lane.close_ups for lane in lanes):
+        seen = {site.phase for lane in lanes for site in lane.sites} - {run.calls_phase}
+        near = "".join(
+            f"; did you mean {n}?"
+            for n in difflib.get_close_matches(run.calls_phase, seen, 1, 0.75)
+        )
+        notes.append(f"--calls found no {run.calls_phase} span after the warm-up{near}")
     if run.missing_hooks:
         names = ", ".join(target.partition(":")[2] for target in run.missing_hooks)
         notes.append(f"absent in this version, so timed as part of the caller: {names}")

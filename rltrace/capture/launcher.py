@@ -4,24 +4,21 @@ import contextlib
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns as clock
 from typing import IO, NamedTuple
 
-import psutil
-
 import rltrace.probe
-from rltrace import records
-from rltrace.capture import calibration, family, signals
+from rltrace.capture import calibration, family, rundir, signals
 from rltrace.capture.monitor import Monitor
-from rltrace.capture.rundir import write_json
+from rltrace.capture.sampler import Rota, Sampler
 from rltrace.probe import job
 
 BOOT = Path(rltrace.probe.__file__).with_name("boot")
 SECONDS_FOR_RAY_TO_END = 0.7
+STACKS_RATE = 50
 
 
 @dataclass(frozen=True)
@@ -55,18 +52,17 @@ def launch(
     With a log, the program writes there instead of to the terminal, and gets no input.
     """
     raw = Path(task.raw)
-    manifest = {
-        "format": records.FORMAT,
-        "program": program.target,
-        "argument_count": len(program.arguments),  # The arguments themselves may hold secrets.
-        "overridden": list(task.settings),
-        "working_directory": str(Path.cwd()),
-        "started_at": time.time(),
-        "began": clock(),
-        "launcher": {"pid": os.getpid(), "created": psutil.Process().create_time()},
-    }
-    write_json(raw / records.MANIFEST, manifest)
+    manifest = rundir.write_manifest(
+        raw,
+        program=program.target,
+        argument_count=len(program.arguments),  # The arguments themselves may hold secrets.
+        overridden=list(task.settings),
+        calls=task.calls,
+    )
     monitor = Monitor(raw)
+    observers: list[Monitor | Sampler] = (
+        [monitor, Sampler(raw, Rota(raw), STACKS_RATE)] if task.stacks else [monitor]
+    )
     script = subprocess.Popen(
         [sys.executable, *program.target, *program.arguments],
         env=_environment(task),
@@ -78,17 +74,18 @@ def launch(
     )
     with signals.relayed_to(script) as received:
         with contextlib.suppress(OSError):
-            write_json(raw / records.MANIFEST, manifest | {"span_cost": calibration.span_cost()})
-        monitor.start()
+            rundir.write_manifest(raw, **manifest, span_cost=calibration.span_cost())
+        for observer in observers:
+            observer.start()
         with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
             meanwhile(script)
         status = script.wait()
         ended = clock()
-        monitor.stop()
+        for observer in observers:
+            observer.stop()
         if status < 0:  # Ray had no chance to stop its cluster, parts of which would stay a minute.
             family.end(monitor.cluster, SECONDS_FOR_RAY_TO_END)
-        with contextlib.suppress(OSError):  # The script's status matters more.
-            write_json(raw / records.ENDING, {"exit_code": status, "ended": ended})
+        rundir.write_ending(raw, status, ended)
     return Ending(status, bool(received))
 
 

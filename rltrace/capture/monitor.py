@@ -86,7 +86,7 @@ class Monitor:
         helped = self._helped[name]  # Those that have ended keep their last reading.
         for helper in self._helpers.get(name, ()):
             with contextlib.suppress(psutil.Error, OSError):
-                helped[helper] = _cpu_time(helper), _run_queue_time(helper) or 0
+                helped[helper] = cpu_time(helper), _run_queue_time(helper) or 0
         if helped:
             yield records.HELPER_CPU, name, sum(cpu for cpu, _ in helped.values())
             yield records.HELPER_RUN_QUEUE, name, sum(queued for _, queued in helped.values())
@@ -123,14 +123,18 @@ def _read(process: psutil.Process) -> Iterator[tuple[str, int]]:
     with process.oneshot():
         if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
             raise psutil.NoSuchProcess(process.pid)
-        yield records.PROCESS_CPU, _cpu_time(process)
-        memory = process.memory_info()
-    yield records.PROCESS_MEMORY, memory.rss - getattr(memory, "shared", 0)
+        yield records.PROCESS_CPU, cpu_time(process)
+        yield records.PROCESS_MEMORY, private_memory(process)
     if (queued := _run_queue_time(process)) is not None:
         yield records.PROCESS_RUN_QUEUE, queued
 
 
-def _cpu_time(process: psutil.Process) -> int:
+def private_memory(process: psutil.Process) -> int:
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def cpu_time(process: psutil.Process) -> int:
     times = process.cpu_times()
     return int((times.user + times.system) * 1e9)
 

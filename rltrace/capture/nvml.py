@@ -1,5 +1,7 @@
 """GPU counters. One that cannot be read is left out, with the reason."""
 
+import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,3 +54,11 @@ class Gpus:
                         self._unreadable.add((index, name))
                         what = name.removeprefix("GPU ")
                         self._note(problem=f'GPU {index} {what} is unknown: NVML says "{error}"')
+
+    def memory_by_pid(self) -> dict[int, int]:
+        used: Counter[int] = Counter()
+        for handle in self._handles.values():
+            with contextlib.suppress(pynvml.NVMLError):
+                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                    used[process.pid] += process.usedGpuMemory or 0
+        return {pid: size for pid, size in used.items() if size}

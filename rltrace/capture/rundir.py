@@ -1,11 +1,15 @@
 """Creates a run directory. An earlier run is never written to."""
 
+import contextlib
 import itertools
 import json
+import os
 import re
 import time
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from rltrace import records
 from rltrace.errors import UserError
@@ -49,7 +53,24 @@ def _unwritable(directory: Path, error: OSError) -> UserError:
     )
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_manifest(raw: Path, **facts: Any) -> dict[str, Any]:
+    """Call it again with its result to add facts."""
+    manifest = {
+        "format": records.FORMAT,
+        "started_at": time.time(),
+        "began": time.perf_counter_ns(),
+        "launcher": {"pid": os.getpid(), "created": psutil.Process().create_time()},
+    } | facts
+    _write_json(raw / records.MANIFEST, manifest)
+    return manifest
+
+
+def write_ending(raw: Path, status: int, ended: int) -> None:
+    with contextlib.suppress(OSError):  # The script's status matters more.
+        _write_json(raw / records.ENDING, {"exit_code": status, "ended": ended})
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
     """Readers of a live run see the whole file or none."""
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps(content))

@@ -27,6 +27,12 @@ output_option = click.option(
 )  # fmt: skip
 
 
+all_frames_option = click.option(
+    "--all-frames", is_flag=True, help="Keep Ray's, RLlib's and torch's frames in stacks."
+)
+job_option = click.option(
+    "--job", type=int, metavar="PID", help="Which job, if several are running: any of its pids."
+)
 training_option = click.option(
     "--training", metavar="NAME", help="Which one, in a run with several trials or algorithms."
 )

@@ -9,19 +9,15 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from rltrace import records
 from rltrace.analysis.budget import Budget, budget_of
-from rltrace.analysis.findings import stuck
 from rltrace.analysis.summary import Summary, summarise
-from rltrace.capture.launcher import Script, still_runs
 from rltrace.errors import UserError
-from rltrace.export import outputs, terminal, text, verdicts
+from rltrace.export import outputs, terminal, text
 from rltrace.model.read import read_run
-from rltrace.model.run import CallPath, Run
+from rltrace.model.run import Run
 
 QUIET_SECONDS = 1
 MAX_NAMES = 5
-START_LOOKS, SECONDS_BETWEEN_LOOKS = 40, 3
 
 
 @contextlib.contextmanager
@@ -40,16 +36,16 @@ def progress(doing: str) -> Iterator[None]:
         notice.cancel()
 
 
-def build(directory: Path) -> tuple[Run, Summary]:
+def build(directory: Path, all_frames: bool = False) -> tuple[Run, Summary]:
     """Analyse the run, and write whichever of its files are missing or out of date."""
     with progress("reading the records"):
         run = read_run(directory)
         budgets = [budget_of(run, training) for training in run.trainings]
         summary = summarise(run, budgets)
-    if not outputs.are_current(run):
+    if all_frames or not outputs.are_current(run):
         try:
             with progress("writing the timeline"):
-                outputs.write_all(run, budgets, summary)
+                outputs.write_all(run, budgets, summary, all_frames)
         except OSError as error:
             summary.notes.append(
                 f"the timeline could not be written ({error.strerror}); "
@@ -58,9 +54,9 @@ def build(directory: Path) -> tuple[Run, Summary]:
     return run, summary
 
 
-def show(directory: Path, command: str | None = None) -> None:
+def show(directory: Path, command: str | None = None, all_frames: bool = False) -> None:
     """Print the report; right after running `command`, to stderr, as stdout is the script's."""
-    run, summary = build(directory)
+    run, summary = build(directory, all_frames)
     if run.refusal:
         raise UserError(run.refusal)
     lines = terminal.report(summary, str(directory), command or run.command)
@@ -77,22 +73,6 @@ def one_training(directory: Path, label: str | None) -> tuple[Run, Budget]:
         return run, budget_of(run, trained[label if label in trained else matches[0]])
     names = ", ".join(list(trained)[:MAX_NAMES]) + ", ..." * (len(trained) > MAX_NAMES)
     raise UserError(f"{directory} holds {names}; choose one with --training")
-
-
-def warn_if_stuck(directory: Path, script: Script) -> None:
-    """While the job starts: one that asks for more than Ray has would wait in silence."""
-    for _ in range(START_LOOKS):
-        if not still_runs(script, SECONDS_BETWEEN_LOOKS):
-            return
-        run = read_run(directory)
-        if finding := stuck.unschedulable(run):
-            text.print_lines(Console(stderr=True), verdicts.finding(finding, None))
-        if finding or any(lane.nodes(_is_training) for p in run.processes for lane in p.lanes):
-            return
-
-
-def _is_training(path: CallPath) -> bool:
-    return path[-1].kind == records.CYCLE
 
 
 def print_lines(lines: Iterator[Text]) -> None:

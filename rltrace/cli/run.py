@@ -8,6 +8,7 @@ import click
 from rltrace.cli.arguments import (
     PASS_THROUGH,
     Count,
+    all_frames_option,
     claim_directory,
     output_option,
     parse_settings,
@@ -26,11 +27,21 @@ from rltrace.errors import UserError
     metavar="KEY=VALUE",
     help="Override an AlgorithmConfig setting. Repeatable.",
 )
+@click.option("--stacks", is_flag=True, help="Also sample stacks, to find your slowest lines.")
+@click.option("--calls", metavar="PHASE", help="Also trace every call in a few spans of PHASE.")
+@click.option(
+    "--torch", is_flag=True, help="Also record torch operators and CUDA kernels, briefly."
+)
+@all_frames_option
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="(SCRIPT | -m MODULE) [ARGS]...")
 def run(
     output: Path | None,
     iterations: int | None,
     assignments: tuple[str, ...],
+    stacks: bool,
+    calls: str | None,
+    torch: bool,
+    all_frames: bool,
     words: tuple[str, ...],
 ) -> None:
     """Record a training script, then print the report.
@@ -40,26 +51,35 @@ def run(
     rltrace run --iterations 5 -o before -m project.train
     rltrace run --iterations 5 -o after --set num_env_runners=8 -m project.train
     """
-    from rltrace import records
+    from rltrace import phases, records
     from rltrace.capture import launcher, signals
     from rltrace.probe.job import Job
 
     program, settings = launcher.Program(*split_program(words)), parse_settings(assignments)
+    if calls and calls.lower() in phases.BUILT_IN:
+        calls = calls.lower()
     directory = claim_directory(output, program.name)
     click.echo(f"rltrace: recording to {directory}", err=True)
-    job = Job(str(directory.resolve() / records.RAW), iterations, settings)
+    job = Job(
+        str(directory.resolve() / records.RAW),
+        iterations,
+        settings,
+        stacks=stacks,
+        calls=calls,
+        torch=torch,
+    )
 
     def watch(script: launcher.Script) -> None:
         # Loaded while the script starts, so that the report follows its end at once.
-        from rltrace.cli import results
+        from rltrace.cli import results, watchdog  # noqa: F401
 
-        results.warn_if_stuck(directory, script)
+        watchdog.watch(directory, script)
 
     status = launcher.launch(program, job, watch).status
     try:
         from rltrace.cli import results
 
-        results.show(directory, command=shlex.join(words))
+        results.show(directory, shlex.join(words), all_frames)
     except (UserError, OSError) as error:
         click.echo(f"rltrace: {error}", err=True)
     signals.exit_like(status)

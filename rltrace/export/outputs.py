@@ -27,8 +27,8 @@ def are_current(run: Run) -> bool:
     return not run.live and written.get("live") is False and (run.directory / TRACE).exists()
 
 
-def write_all(run: Run, budgets: list[Budget], summary: Summary) -> None:
-    _write(run.directory / TRACE, lambda file: write_trace(run, budgets, file))
+def write_all(run: Run, budgets: list[Budget], summary: Summary, all_frames: bool) -> None:
+    _write(run.directory / TRACE, lambda file: write_trace(run, budgets, file, all_frames))
     # Last, because it vouches for the others.
     _write(run.directory / SUMMARY, lambda file: file.write(as_json(summary)))
 

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
@@ -9,9 +10,10 @@ import numpy as np
 import orjson
 
 from rltrace import records
-from rltrace.analysis import overview
+from rltrace.analysis import overview, samples
 from rltrace.analysis.budget import Budget
-from rltrace.export import slices
+from rltrace.analysis.collapse import Collapser
+from rltrace.export import slices, stack_events
 from rltrace.model.run import Lane, Process, Run, Series
 
 Event = dict[str, Any]
@@ -33,8 +35,8 @@ COUNTER_TRACKS = {
 RUNNING_TOTALS = (records.PROCESS_CPU, records.NODE_CPU)
 
 
-def write_trace(run: Run, budgets: list[Budget], file: IO[bytes]) -> None:
-    events = _events(run, budgets)
+def write_trace(run: Run, budgets: list[Budget], file: IO[bytes], all_frames: bool = False) -> None:
+    events = _events(run, budgets, all_frames)
     with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as out:
         out.write(b'{"traceEvents":[')
         separator = b""
@@ -45,7 +47,7 @@ def write_trace(run: Run, budgets: list[Budget], file: IO[bytes]) -> None:
         out.write(b"]}")
 
 
-def _events(run: Run, budgets: list[Budget]) -> Iterator[Event]:
+def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event]:
     pids, tids = _pids(run), itertools.count(1)
     shown = {lane: slices.visible_spans(lane) for p in run.processes for lane in p.lanes}
     arrows = _complete_arrows(shown)
@@ -60,9 +62,11 @@ def _events(run: Run, budgets: list[Budget]) -> Iterator[Event]:
             tid = next(free_tids)
             yield from _named("thread", pid, tid, f"{thread}spans")
             yield from _spans(lane, shown[lane], arrows, pid, tid)
+            yield from _close_ups(lane, shown[lane], all_frames, pid, tid, free_tids)
             tid = next(free_tids)
             yield from _named("thread", pid, tid, f"{thread}summed by phase")
             yield from _sums(lane, pid, tid)
+        yield from _samples(run, process, all_frames, pid, free_tids)
         yield from _counters(process.counters, pid)
         yield from _gauges(process, pid)
     for node, pid in zip(run.nodes, pids[len(run.processes) :], strict=True):
@@ -134,7 +138,9 @@ def _spans(
     templates = [
         _template(lane, node) | {"pid": pid, "tid": tid} for node in range(len(lane.sites))
     ]
-    straddling = slices.straddlers(lane, spans)
+    straddling = np.zeros(len(spans), bool)
+    if any(site.kind == records.USER for site in lane.sites):  # In generators and coroutines.
+        straddling = slices.straddlers(spans["start"], spans["end"])
     special = straddling | spans["open"] | (spans["tag"] != 0)
     plain = spans[~special]
     for begin in range(0, len(plain), EVENTS_PER_WRITE):
@@ -171,11 +177,53 @@ def _template(lane: Lane, node: int) -> Event:
     return {"ph": "X", "name": slices.slice_name(lane, node)} | ({"args": args} if args else {})
 
 
+def _slice(name: str, start: float, end: float, pid: int, tid: int, **args: Any) -> Event:
+    ts, dur = _times(start, end)
+    return {"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}
+
+
+def _close_ups(
+    lane: Lane, spans: slices.Spans, all_frames: bool, pid: int, tid: int, tids: Iterator[int]
+) -> Iterator[Event]:
+    tracks = defaultdict(list)
+    for close_up in lane.close_ups:
+        for track, start, end, frame in stack_events.close_up_slices(
+            close_up, collapse=not all_frames
+        ):
+            tracks[track].append((start, end, frame))
+    for track, calls in tracks.items():
+        own_tid, around = (next(tids), spans[:0]) if track else (tid, spans)
+        yield from _named("thread", pid, own_tid, track) if track else ()
+        # Two clocks never agree exactly; a call that crosses the edge of a span is left out.
+        starts = np.append([call[0] for call in calls], around["start"])
+        ends = np.append([call[1] for call in calls], around["end"])
+        clashes = slices.straddlers(starts, ends, np.arange(len(starts)) < len(calls))
+        for (start, end, frame), clash in zip(calls, clashes, strict=False):
+            if not clash:
+                source = {"source": f"{frame.file}:{frame.line}"} if frame.file else {}
+                yield _slice(frame.function, start, end, pid, own_tid, **source) | {
+                    "cat": "close-up"
+                }
+
+
+def _samples(
+    run: Run, process: Process, all_frames: bool, pid: int, tids: Iterator[int]
+) -> Iterator[Event]:
+    collapser = Collapser(run.landmarks)
+    for thread in samples.working_threads(run, process):
+        tid, name = next(tids), "" if thread.thread == "MainThread" else f"{thread.thread}: "
+        yield from _named("thread", pid, tid, f"{name}sampled")
+        yield from stack_events.profile(thread, None if all_frames else collapser, pid, tid)
+        for phase, start, end in (
+            stack_events.inferred_phases(thread, collapser) if run.attached else ()
+        ):
+            yield _slice(phase, start, end, pid, tid, sampled=True)
+
+
 def _sums(lane: Lane, pid: int, tid: int) -> Iterator[Event]:
     for each in slices.sums(lane):
-        ts, dur = _times(each.start, each.end)
-        yield {"ph": "X", "name": f"{each.phase} (summed)", "cat": "summarised", "pid": pid,
-               "tid": tid, "ts": ts, "dur": dur, "args": {"calls": each.calls}}  # fmt: skip
+        event = _slice(f"{each.phase} (summed)", each.start, each.end, pid, tid, calls=each.calls)
+        yield event | {"cat": "summarised"}
 
 
 def _counters(counters: Mapping[str, Series], pid: int, prefix: str = "") -> Iterator[Event]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rltrace import phases, records
 from rltrace.analysis import paths
-from rltrace.model.run import SPAN_COLUMNS, Intervals, Lane
+from rltrace.model.run import SPAN_COLUMNS, Flags, Floats, Intervals, Lane
 
 Spans = NDArray[np.void]
 
@@ -58,20 +58,27 @@ def _gaps(loop: np.void, work: Spans) -> Spans:
     return gaps[np.flatnonzero(gaps["end"] - gaps["start"] >= SHORTEST_GAP)]
 
 
-def straddlers(lane: Lane, spans: Spans) -> NDArray[np.bool_]:
-    """Spans that outlast the one they began in, as a user's can in generators and coroutines."""
-    found = np.zeros(len(spans), bool)
-    if any(site.kind == records.USER for site in lane.sites):
-        order = np.lexsort((-spans["end"], spans["start"]))
-        ends: list[float] = []
-        for index, start, end in zip(order.tolist(), spans["start"][order].tolist(),
-                                     spans["end"][order].tolist(), strict=True):  # fmt: skip
-            while ends and ends[-1] <= start:
-                ends.pop()
-            if ends and end > ends[-1]:
-                found[index] = True
-            else:
-                ends.append(end)
+def straddlers(starts: Floats, ends: Floats, yielding: Flags | None = None) -> Flags:
+    """Slices that outlast the one they began in. Where two clash, one that is `yielding` loses."""
+    found = np.zeros(len(starts), bool)
+    enclosing: list[tuple[float, int]] = []
+    order = np.lexsort((-ends, starts))
+    for index, start, end in zip(
+        order.tolist(), starts[order].tolist(), ends[order].tolist(), strict=True
+    ):
+        while enclosing and enclosing[-1][0] <= start:
+            enclosing.pop()
+        while (
+            yielding is not None
+            and enclosing
+            and end > enclosing[-1][0]
+            and yielding[enclosing[-1][1]] > yielding[index]
+        ):
+            found[enclosing.pop()[1]] = True
+        if enclosing and end > enclosing[-1][0]:
+            found[index] = True
+        else:
+            enclosing.append((end, index))
     return found
 
 

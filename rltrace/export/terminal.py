@@ -34,17 +34,21 @@ def report(summary: Summary, directory: str, command: str) -> Iterator[Text]:
         yield from _training(training)
         yield Text()
         yield from _findings(summary, training, command)
-    yield from _findings(summary, None, command)
-    if not summary.trainings:
+    if summary.sampled:
+        yield from paragraph("Phases inferred from sampled stacks, so good to a few percent.", DIM)
+        yield Text()
+    elif not summary.trainings:
         yield from paragraph("No RLlib algorithm was built, so there are no iterations to split.")
         yield Text()
     if not any(training.typical for training in summary.trainings):
         yield from _whole_run(summary)
+    yield from _findings(summary, None, command)
+    yield from _hot_lines(summary)
     yield from _unfinished(summary)
     for node in summary.nodes:
         yield from _node(node)
     for note in summary.notes:
-        yield from paragraph(f"Note: {note}.", ALERT)
+        yield from paragraph(f"Note: {note}" + "." * (note[-1] != "?"), ALERT)
     yield Text()
     yield Text.assemble(("Timeline: ", BOLD), f"open {directory}/trace.json.gz in ui.perfetto.dev")
     yield Text.assemble(("Again:    ", BOLD), f"rltrace report {shlex.quote(directory)}")
@@ -179,16 +183,35 @@ def _pipeline(pipeline: Pipeline, training: TrainingSummary) -> Iterator[Text]:
 
 def _whole_run(summary: Summary) -> Iterator[Text]:
     for process in summary.processes[:MAX_ROWS]:
-        ranked = sorted(process.phases.items(), key=lambda item: -item[1].self_seconds)
-        ranked = [(phase, totals) for phase, totals in ranked if totals.calls]
-        if ranked:
-            yield Text(f"{process.name}, over the whole {duration(summary.seconds)}", BOLD)
-            for phase, totals in ranked[:MAX_ROWS]:
-                remark = f"{totals.calls:,} × {duration(totals.seconds / totals.calls)}"
-                remark += f", worst {duration(totals.max_seconds)}"
-                share = totals.seconds / summary.seconds
-                yield _row(f"  {phase}", duration(totals.seconds), share, remark, "cyan")
+        whole = process.seconds_sampled if process.sampled else summary.seconds
+        seconds = {
+            phase: t.self_seconds if process.sampled else t.seconds
+            for phase, t in process.phases.items()
+        }
+        shown = [
+            p for p, t in process.phases.items() if t.calls or seconds[p] > SMALLEST_SHARE * whole
+        ]
+        if shown:
+            yield Text(f"{process.name}, over {duration(whole)}", BOLD)
+            for phase in sorted(shown, key=lambda each: -seconds[each])[:MAX_ROWS]:
+                totals, remark = process.phases[phase], ""
+                if totals.calls:
+                    remark = f"{totals.calls:,} × {duration(totals.seconds / totals.calls)}"
+                    remark += f", worst {duration(totals.max_seconds)}"
+                yield _row(
+                    f"  {phase}", duration(seconds[phase]), seconds[phase] / whole, remark, "cyan"
+                )
             yield Text()
+
+
+def _hot_lines(summary: Summary) -> Iterator[Text]:
+    named = {(line.file, line.line) for finding in summary.findings for line in finding.lines}
+    lines = [line for line in summary.hot_lines if (line.file, line.line) not in named][:MAX_PARTS]
+    if lines:
+        yield Text(f"{'Other hot' if named else 'Hottest'} lines of your own:", BOLD)
+        for line in lines:
+            yield verdicts.hot_line(line, line.share, f"of {line.role.replace('_', ' ')} time")
+        yield Text()
 
 
 def _unfinished(summary: Summary) -> Iterator[Text]:

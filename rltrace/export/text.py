@@ -12,13 +12,17 @@ DIM, BOLD, ALERT = "dim", "bold", "yellow"
 GLUE = "\N{NO-BREAK SPACE}"
 
 
+def printable(line: Text, console: Console) -> Text:
+    """Users' names may hold escape codes, or characters that the stream cannot encode."""
+    plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line.plain)
+    line.plain = plain.encode(console.encoding, "replace").decode(console.encoding)
+    line.rstrip()
+    return line
+
+
 def print_lines(console: Console, lines: Iterable[Text]) -> None:
     for line in lines:
-        # Users' names may hold escape codes, or characters that the stream cannot encode.
-        plain = re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", line.plain)
-        line.plain = plain.encode(console.encoding, "replace").decode(console.encoding)
-        line.rstrip()
-        console.print(line, soft_wrap=True)
+        console.print(printable(line, console), soft_wrap=True)
 
 
 def paragraph(text: str, style: str = "", indent: int = 0) -> Iterator[Text]:

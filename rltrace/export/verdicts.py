@@ -11,7 +11,8 @@ from rltrace.analysis.advice import Advice, code_for
 from rltrace.analysis.findings.evidence import WORTHWHILE, Finding
 from rltrace.analysis.prediction import layout, search
 from rltrace.analysis.prediction.model import Model, Prediction
-from rltrace.analysis.words import duration, factor, number
+from rltrace.analysis.samples import HotLine
+from rltrace.analysis.words import duration, factor, number, percent
 from rltrace.export.text import ALERT, BOLD, DIM, paragraph
 
 if TYPE_CHECKING:  # It loads scipy, which the report has no use for.
@@ -47,10 +48,18 @@ def finding(found: Finding, command: str | None) -> Iterator[Text]:
     where = f"{found.file}:{found.line}: " if found.file else ""
     yield Text.assemble(where, ("warning: ", ALERT), (found.message, BOLD), f" [{found.rule}]")
     yield from paragraph(" ".join(found.evidence), indent=4)
+    yield from (hot_line(line, line.share_of_phase, f"of {line.phase}") for line in found.lines)
     for each in found.advice:
         yield from _advice(each)
     if found.advice and command:
         yield Text(f"    Check it:  {check_command(found.advice[0].set, command)}", DIM)
+
+
+def hot_line(line: HotLine, share: float, of_what: str) -> Text:
+    calling = f", calling {line.calling}" if line.calling else ""
+    return Text(
+        f"    {line.file}:{line.line}: {percent(share)} {of_what}, in {line.function}{calling}"
+    )
 
 
 def _advice(advice: Advice) -> Iterator[Text]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from rltrace.model.files import NANOSECOND, Note, parse_note, read_bytes
 from rltrace.model.lanes import decode_lane
 from rltrace.model.roster import Entry
 from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Series, Training
+from rltrace.model.stacks import close_up, read_samples
 from rltrace.records import Site
 
 
@@ -59,6 +61,8 @@ def _read(directory: Path, manifest: Note) -> Run:
     monitored = [monitor for monitor in monitors if monitor]
     counters = {name: series for m in monitored for name, series in m.processes.items()}
 
+    sampled = read_samples(raw, began)
+
     found = (roster.read_entry(path) for path in raw.glob(f"{records.PROCESS_PREFIX}*"))
     entries = sorted(filter(None, found), key=lambda entry: entry.facts["began"])
     roster.relate(entries)
@@ -72,7 +76,10 @@ def _read(directory: Path, manifest: Note) -> Run:
         seen = [series.times[-1] for series in own_counters.values()]
         last_seen = max([*seen, ended if entry.role == phases.DRIVER else 0])
         children = tuple(processes[child] for child in entry.children)
-        processes[entry] = _process(entry, roles, own_counters, children, began, last_seen)
+        processes[entry] = replace(
+            _process(entry, roles, own_counters, children, began, last_seen),
+            sampled=tuple(sampled.threads[entry.directory.name]),
+        )
     entries.sort(key=lambda entry: roster.display_order(entry, list(labels)))
 
     def noted(key: str) -> list[Note]:
@@ -101,11 +108,15 @@ def _read(directory: Path, manifest: Note) -> Run:
         cluster=next((note["cluster"] for note in noted("cluster")), {}),
         trial_needs=tuple(note["trial_needs"] for note in noted("trial_needs")),
         refusal=next((note["refused"] for note in noted("refused")), None),
+        attached=manifest.get("attached", False),
+        calls_phase=manifest.get("calls"),
+        landmarks=sampled.landmarks,
         untraced_actors=tuple(untraced.values()),
         missing_hooks=tuple(sorted({note["missing"] for note in noted("missing")})),
         problems=(
             *(f"{e.name}: {note['problem']}" for e in entries for note in e.noted("problem")),
             *(problem for monitor in monitored for problem in monitor.problems),
+            *sampled.problems,
         ),
     )  # fmt: skip
 
@@ -132,24 +143,24 @@ def _process(
         return site._replace(detail=roster.ROLE_NAMES[role]) if role and not site.detail else site
 
     sites = {number: saying_whom(site) for number, site in entry.sites.items()}
-    lanes = (
-        decode_lane(
-            read_bytes(entry.directory / f"{records.LANE_PREFIX}{note['lane']:d}.bin"),
-            re.sub(r"^Dummy-\d+$", "actor thread", note["thread"]),
-            sites, began, last_seen,
-        )
-        for note in entry.noted("lane")
-    )  # fmt: skip
+    lanes = []
+    for note in entry.noted("lane"):
+        content = read_bytes(entry.directory / f"{records.LANE_PREFIX}{note['lane']:d}.bin")
+        thread = re.sub(r"^Dummy-\d+$", "actor thread", note["thread"])
+        if lane := decode_lane(content, thread, sites, began, last_seen):
+            notes = (each for each in entry.noted("closeup") if each["closeup"] == note["lane"])
+            lanes.append(replace(lane, close_ups=tuple(close_up(each, began) for each in notes)))
     return Process(
         name=entry.name,
         role=entry.role,
         node=entry.facts["node"],
         pid=entry.facts["pid"],
         actor=entry.facts.get("actor", ""),
-        lanes=tuple(filter(None, lanes)),
+        lanes=tuple(lanes),
         counters=counters,
         models={note["model"]: note for note in entry.noted("model")},
         children=children,
+        sampled=(),
     )
 
 

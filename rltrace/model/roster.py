@@ -9,7 +9,18 @@ from rltrace import phases
 from rltrace.model.files import Note, read_notes
 from rltrace.records import Site
 
-IDENTITY = ("pid", "node", "began", "role", "actor", "class_name", "index", "trial", "forked_from")
+IDENTITY = (
+    "pid",
+    "node",
+    "began",
+    "role",
+    "actor",
+    "class_name",
+    "index",
+    "trial",
+    "forked_from",
+    "title",
+)
 PLUMBING = {phases.SERIALIZE, phases.GC, phases.WAIT}
 ROLE_NAMES = {role: role.replace("_", " ") for role in phases.ROLES}
 
@@ -48,7 +59,9 @@ def read_entry(directory: Path) -> Entry | None:
     role = facts.get("role", phases.WORKER)
     if "forked_from" in facts and seen & {phases.ENV_STEP, phases.ENV_RESET}:
         role = phases.ENV
-    if "pid" not in facts or (role == phases.WORKER and "actor" not in facts and seen <= PLUMBING):
+    if "pid" not in facts or (
+        role == phases.WORKER and not {"actor", "title"} & facts.keys() and seen <= PLUMBING
+    ):
         return None
     return Entry(directory, notes, facts, sites, role)
 
@@ -103,7 +116,7 @@ def name(entries: list[Entry], labels: dict[TrainingKey, str]) -> None:
         ):
             base = f"{base} {index}"
         label = labels.get(entry.works_for, "") if entry.works_for and len(labels) > 1 else ""
-        groups[base, label].append(entry)
+        groups[entry.facts.get("title", base), label].append(entry)
 
     for (base, label), group in groups.items():
         identities = [entry.facts.get("actor", id(entry)) for entry in group]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rltrace import phases, records
-from rltrace.records import Site
+from rltrace.records import Frame, Site
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -44,6 +44,28 @@ class Intervals:
 
 
 @dataclass(frozen=True, eq=False)
+class SampledThread:
+    """py-spy's samples, as stretches of time in which the stack did not change."""
+
+    thread: str
+    stacks: tuple[tuple[Frame, ...], ...]  # the distinct ones, each outermost first
+    which: NDArray[np.intp]  # for each stretch
+    stretches: Intervals
+    period: float
+
+
+@dataclass(frozen=True, eq=False)
+class CloseUp:
+    """Every Python call or torch operator inside one span."""
+
+    tracks: tuple[str, ...]  # for each frame; empty for the span's own thread
+    frames: tuple[Frame, ...]
+    which: NDArray[np.int64]  # for each call
+    times: Intervals
+    distorted: tuple[float, float]  # from the tracer's start to the end of its processing
+
+
+@dataclass(frozen=True, eq=False)
 class Lane:
     """One thread: a call tree, and its running totals at the edge of each block.
 
@@ -61,6 +83,7 @@ class Lane:
     cost: Floats  # rltrace's own bookkeeping
     inspected: Flags  # whether the block that ends at the edge was a window of detail
     spans: NDArray[np.void]  # SPAN_COLUMNS, by start, callers first; cpu is NaN where unknown
+    close_ups: tuple[CloseUp, ...] = ()
 
     @cached_property
     def paths(self) -> tuple[CallPath, ...]:
@@ -132,6 +155,7 @@ class Process:
     counters: Mapping[str, Series]
     models: Mapping[str, Mapping[str, Any]]  # device and torch threads, by stage
     children: tuple["Process", ...]  # forked from it
+    sampled: tuple[SampledThread, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,6 +233,9 @@ class Run:
     cluster: Mapping[str, float]  # the CPUs and GPUs that Ray had at its start; empty if unknown
     trial_needs: tuple[Mapping[str, float], ...]  # what each Tune trial asked for
     refusal: str | None  # why --set was not applied
+    attached: bool  # to a running job, so that it has samples but no spans
+    calls_phase: str | None  # as given with --calls
+    landmarks: Mapping[str, str]  # the frames that stand for phases
     untraced_actors: tuple[str, ...] = ()  # their class names
     missing_hooks: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()

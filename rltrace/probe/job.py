@@ -1,10 +1,12 @@
 """What the launcher asks of the probe, in every process of the job."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 VARIABLE = "RLTRACE_JOB"
+STEADY_FILE = "steady"  # It appears in raw/ when the warm-up is over.
 STOP_FILE = "stop"  # In a trial run, its appearance in raw/ ends training as --iterations does.
 
 
@@ -14,6 +16,10 @@ class Job:
     iterations: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     scratch: str | None = None  # where checkpoints go instead, in a trial run
+    stacks: bool = False
+    calls: str | None = None  # the phase to trace every call in
+    torch: bool = False
+    launcher: int = field(default_factory=os.getpid)
 
     current: ClassVar["Job"]
 

@@ -39,6 +39,11 @@ class Untimed:
 
     __slots__ = ()
 
+    @property
+    def timed(self) -> "Node | None":
+        """The node behind this, if there is one."""
+        return self if isinstance(self, Node) else None
+
     def enter(self) -> int:
         return 0
 
@@ -265,6 +270,10 @@ class Lane:
 
     def open_window(self) -> None:
         self.window, self.alarm = WINDOW_SPANS, 0
+
+    def keep_next(self) -> None:
+        """Keep the next span that ends, however short."""
+        self.window, self.alarm = self.window or 1, 0
 
     def start_inspecting(self, now: int) -> None:
         self.tick(now)

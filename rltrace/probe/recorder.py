@@ -78,6 +78,9 @@ class Recorder:
                 lane.node = lane.root
         return lane
 
+    def number_of(self, lane: Lane) -> int:
+        return self._lanes.index(lane) if lane in self._lanes else 0
+
     def node(self, parent: Node, site: Site) -> Untimed:
         lane = parent.lane
         if site not in parent.children and (

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from rltrace import records
 from rltrace.probe import timing
-from rltrace.probe.lane import Node, Untimed
+from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import Recorder
 from rltrace.probe.sources import located
 from rltrace.probe.timing import Call, Hook, Timer
@@ -91,9 +91,9 @@ def _node(name: str, function: Callable[..., Any] | None) -> Untimed:
 
 def _close(node: Untimed, start: int) -> None:
     """End a span that generators or coroutines may have interleaved with others."""
-    if not isinstance(node, Node):
+    if not node.timed:
         return
-    lane = node.lane
+    lane = node.timed.lane
     innermost = lane.node
     node.exit(start)
     while innermost.index and not innermost.slot[records.OPENED]:

@@ -1,6 +1,7 @@
 """Turns recording on in this process."""
 
 import atexit
+import contextlib
 import gc
 import os
 from pathlib import Path
@@ -14,6 +15,9 @@ from rltrace.probe.patching import inspection, when_imported
 from rltrace.probe.recorder import Recorder, recorder, this_thread
 from rltrace.probe.timing import Call, Hook, Timer
 
+PR_SET_PTRACER = 0x59616D61
+YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+
 
 def start(encoded_job: str, role: str) -> None:
     if Recorder.current:
@@ -25,6 +29,11 @@ def start(encoded_job: str, role: str) -> None:
         recorder().lane()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
+    if Job.current.calls or Job.current.torch:
+        from rltrace.probe import closeups
+
+        timing.stand_in = closeups.stand_in
+    _allow_sampling()
     _time_collections()
     when_imported("torch._dynamo", _respect_compiler)
     hooks.install_all()
@@ -33,6 +42,16 @@ def start(encoded_job: str, role: str) -> None:
 def _after_fork() -> None:
     Recorder.current = recorder().after_fork()
     inspection.after_fork()
+    _allow_sampling()
+
+
+def _allow_sampling() -> None:
+    """Under Yama only ancestors may read a process; name the launcher, whose child py-spy is."""
+    with contextlib.suppress(OSError, ImportError):
+        if YAMA.exists():
+            import ctypes
+
+            ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(Job.current.launcher), 0, 0, 0)
 
 
 def _respect_compiler(dynamo: ModuleType) -> None:

@@ -20,6 +20,11 @@ MAX_KEYS = 50_000
 is_compiling: Callable[[], bool] = bool
 
 
+def stand_in(node: Untimed) -> Untimed:
+    """Replaced when the job asks for close-ups."""
+    return node
+
+
 @dataclass(slots=True)
 class Call:
     args: tuple[Any, ...]
@@ -53,6 +58,7 @@ class Hook:
     rows: int = 1
     nests: bool = False  # timed even directly inside its own phase
     iterates: bool = False  # a generator: time each `next`
+    is_landmark: bool = True  # whether its frame alone, in a sampled stack, means this phase
     key: Callable[[Call], object] | None = None  # calls with different keys get different sites
     describe: Callable[[Site, Call], Site | None] | None = None  # once a key; None: do not time
     before: Callable[[Call, Untimed], None] | None = None
@@ -108,7 +114,7 @@ class Timer:
             return UNTIMED
         site = Site(hook.phase, hook.detail, hook.kind, rows=hook.rows)
         described = hook.describe(site, call) if hook.describe else site
-        return recorder().node(parent, described) if described else UNTIMED
+        return stand_in(recorder().node(parent, described)) if described else UNTIMED
 
 
 # Not an attribute of the wrapper: Ray copies those into wrappers of its own, and pickles them.

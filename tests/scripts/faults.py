@@ -108,8 +108,10 @@ def Timeout():
 
 
 def IdleCores():
-    config = small_ppo(runners=1, seconds=0).env_runners(num_envs_per_env_runner=64)
-    return config.training(train_batch_size_per_learner=8192, minibatch_size=8192, num_epochs=1), 4
+    config = small_ppo(runners=1, env="CartPole-v1").env_runners(num_envs_per_env_runner=256)
+    return config.training(
+        train_batch_size_per_learner=16384, minibatch_size=16384, num_epochs=1
+    ), 4
 
 
 def Oversubscribed():

@@ -210,7 +210,7 @@ def OldRemoteEnvs():
 def asynchronous(config, seconds):
     config = small(config, runners=1, seconds=seconds).env_runners(rollout_fragment_length=10)
     config.training(train_batch_size_per_learner=10).learners(num_learners=1)
-    return config.reporting(min_time_s_per_iteration=2)
+    return config.reporting(min_time_s_per_iteration=1.5)
 
 
 def APPO():
@@ -303,7 +303,7 @@ def Compiled():
 def train(name):
     config = globals()[name]()
     algorithm = type(name, (config.algo_class,), {})(config)
-    for _ in range(5 if name == "Restart" else 3):
+    for _ in range(5 if name in ("Restart", "APPO", "IMPALA") else 3):
         algorithm.train()
         if name == "Restart" and not algorithm.env_runner_group.num_healthy_remote_workers():
             algorithm.restore_env_runners(algorithm.env_runner_group)

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from rltrace.analysis import samples
 from rltrace.analysis.budget import Budget
-from rltrace.analysis.findings import schedule, shares, stuck, trends
+from rltrace.analysis.findings import lines, schedule, shares, stuck, trends
 from rltrace.analysis.findings.evidence import Evidence, Finding
 from rltrace.model.run import Run
 
@@ -44,14 +45,18 @@ def is_long_enough(budget: Budget) -> bool:
 
 def findings_of(run: Run, budgets: list[Budget]) -> list[Finding]:
     """Ordered by what fixing each would gain."""
-    findings = [stuck.unschedulable(run)]
+    findings = [stuck.unschedulable(run), *(lines.from_samples_alone(run) if run.attached else ())]
     for budget in budgets:
         found = [stuck.stall(budget)]
         if is_long_enough(budget):
             evidence = Evidence(run, budget)
             found += [rule(evidence) for rule in RULES]
         merged = _merged({finding.rule: finding for finding in found if finding})
-        findings += [replace(finding, training=budget.training.label) for finding in merged]
+        training = budget.training
+        hot = samples.hot_lines(run, (training.process, *training.actors), budget.intervals)
+        findings += [
+            replace(lines.with_lines(each, hot), training=training.label) for each in merged
+        ]
     return sorted(filter(None, findings), key=lambda finding: -finding.gain)
 
 

@@ -10,6 +10,7 @@ from rltrace.analysis.advice import Advice
 from rltrace.analysis.prediction import search
 from rltrace.analysis.prediction.layout import NotModelled
 from rltrace.analysis.prediction.model import Model
+from rltrace.analysis.samples import HotLine
 from rltrace.analysis.words import duration, factor, percent
 from rltrace.model.run import CallPath, Process
 from rltrace.records import Site
@@ -32,6 +33,7 @@ class Finding:
     line: int | None = None
     training: str | None = None
     phase: str | None = None  # where the time goes, if to one phase
+    lines: list[HotLine] = field(default_factory=list)  # with --stacks, the hottest in the phase
     also: list[str] = field(default_factory=list)  # rules that fired for the same cause
 
 
@@ -48,6 +50,12 @@ def name_of(site: Site) -> str:
     return site.function or (f"{site.phase} ({site.detail})" if site.detail else site.phase)
 
 
+def culprit_in(path: CallPath, phase: str) -> Site | None:
+    """Of the path's sites in this phase, the most telling: the user's own, or the innermost."""
+    sites = [] if paths.whole_phase(path) else [site for site in path if site.phase == phase]
+    return max(reversed(sites), key=lambda site: (bool(site.file), bool(site.detail)), default=None)
+
+
 class Evidence(Model):
     """One training's budget and prediction model, with what several rules ask of them."""
 
@@ -60,12 +68,10 @@ class Evidence(Model):
         return self.budget.in_stage(stage) / self.budget.seconds
 
     def heaviest(self, phase: str) -> tuple[Site, float] | None:
-        """Of the phase's sites, that with the largest share; the user's own, where it is inside."""
+        """Of the phase's sites, that with the largest share."""
         shares: dict[Site, float] = {}
         for path, seconds in self.budget.mean.items():
-            sites = [site for site in path if site.phase == phase]
-            if sites and not paths.whole_phase(path):
-                site = max(reversed(sites), key=lambda each: (bool(each.file), bool(each.detail)))
+            if site := culprit_in(path, phase):
                 shares[site] = shares.get(site, 0) + seconds / self.budget.seconds
         return max(shares.items(), key=lambda item: item[1], default=None)
 

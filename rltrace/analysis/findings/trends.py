@@ -5,7 +5,7 @@ import numpy as np
 from rltrace import phases, records
 from rltrace.analysis import paths
 from rltrace.analysis.critical_path import ratio
-from rltrace.analysis.findings.evidence import Evidence, Finding, name_of, place
+from rltrace.analysis.findings.evidence import Evidence, Finding, culprit_in, name_of, place
 from rltrace.analysis.words import duration, factor, size
 from rltrace.model.run import Floats, Process
 
@@ -19,6 +19,11 @@ BYTES_PER_STORED_STEP = 4000  # in a replay buffer, besides two observations
 def _thirds(values: Floats) -> tuple[float, float, float]:
     first, middle, last = (float(np.median(part)) for part in np.array_split(values, 3))
     return first, middle, last
+
+
+def _rise(values: Floats) -> float:
+    first, _, last = _thirds(values)
+    return last - first
 
 
 def _keeps_rising(values: Floats) -> bool:
@@ -36,7 +41,7 @@ def slowdown(evidence: Evidence) -> Finding | None:
     by_phase = {
         p: ratio(part[budget.typical], steps) for p, part in budget.grouped(paths.phase_of).items()
     }
-    phase = max(by_phase, key=lambda each: _thirds(by_phase[each])[2] - _thirds(by_phase[each])[0])
+    phase = max(by_phase, key=lambda each: _rise(by_phase[each]))
     (start, _, end), (first, _, last) = _thirds(whole), _thirds(by_phase[phase])
     rest_growth = max((end - last) / max(start - first, 1e-12), 1)
     if (
@@ -45,7 +50,10 @@ def slowdown(evidence: Evidence) -> Finding | None:
         or last < OUTGROWS_THE_REST_BY * rest_growth * first
     ):
         return None
-    site, _ = evidence.heaviest(phase) or (None, 0)
+    by_site = budget.grouped(lambda path: culprit_in(path, phase))
+    site = max(
+        filter(None, by_site), key=lambda each: _rise(by_site[each][budget.typical]), default=None
+    )
     culprit = name_of(site) if site else phase
     before, after = (duration(seconds * float(steps.mean())) for seconds in (first, last))
     return Finding(

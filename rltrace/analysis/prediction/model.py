@@ -114,7 +114,7 @@ class Model:
             before.mode,
         ) and not self.sampling:
             raise NotModelled(
-                "no env steps were timed, so this is not modelled; measure it with `rltrace run --set`"
+                "no env steps were timed, so this is not modelled; try `rltrace run --set`"
             )
 
     @cached_property

@@ -12,7 +12,7 @@ from rltrace import phases, records
 from rltrace.probe.hooks.components import callback_hook, now_and_then
 from rltrace.probe.hooks.remote import base_names
 from rltrace.probe.hooks.settings import storable_settings
-from rltrace.probe.job import STOP_FILE, Job
+from rltrace.probe.job import STEADY_FILE, STOP_FILE, Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides
 from rltrace.probe.recorder import recorder
@@ -133,9 +133,17 @@ def _iterated(call: Call, node: Untimed, result: dict[str, Any]) -> None:
     training = _trainings[algorithm]
     training.iterations += 1
     node.tag(1)  # Succeeded, even if the steps cannot be read.
+    if (Job.current.calls or Job.current.torch) and _has_learned(node):
+        Path(Job.current.raw, STEADY_FILE).touch()
     if algorithm._storage and _has_enough(training):
         result["done"] = True  # Tune ends this trial, and goes on with the others.
     node.tag(1 + int(_env_steps(algorithm, result)))
+
+
+def _has_learned(iteration: Untimed) -> bool:
+    lane = iteration.timed.lane if iteration.timed else None
+    seen = {node.site.phase for node in lane.nodes} if lane else set()
+    return phases.REPLAY not in seen or phases.LEARN in seen
 
 
 def _env_steps(algorithm: Any, result: dict[str, Any]) -> float:
@@ -187,9 +195,9 @@ HOOKS = (
     Hook("ray.tune.trainable.function_trainable:FunctionTrainable.step",
          around=_ending_trial_if_stopped),
     *(_per_training(f"{ALGORITHM}.{loop}", phases.WAIT, records.POLL, detail="samples",
-                    describe=_if_asynchronous) for loop in LOOPS),
+                    describe=_if_asynchronous, is_landmark=False) for loop in LOOPS),
     *(_per_training(f"{ALGORITHM}.{loop}", phases.OTHER, records.OFFLOADED, detail="training",
-                    describe=_if_offloaded) for loop in LOOPS),
+                    describe=_if_offloaded, is_landmark=False) for loop in LOOPS),
     Hook(f"{ALGORITHM}._run_one_training_iteration_and_evaluation_in_parallel", phases.WAIT,
          "training thread", records.OVERLAP),
 

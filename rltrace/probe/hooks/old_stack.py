@@ -88,7 +88,7 @@ HOOKS = (
     )),
     Hook(f"{POLICIES[0]}.loss", phases.LEARN_LOSS, kind=PLAIN, describe=pointing_at("loss")),
     Hook("ray.rllib.models.modelv2:ModelV2.__call__", phases.LEARN_FORWARD, kind=PLAIN,
-         describe=_if_in_loss),
+         describe=_if_in_loss, is_landmark=False),
     Hook("ray.rllib.utils.replay_buffers.utils:update_priorities_in_replay_buffer", phases.REPLAY,
          "priorities"),
     Hook(f"{ALGORITHM}._sync_filters_if_needed", phases.SYNC, "filters"),

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from rltrace import phases, records
-from rltrace.probe.lane import Node, Untimed
+from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import ancestors, recorder
 from rltrace.probe.timing import Call, Function, Hook, wrap
 from rltrace.records import Site
@@ -42,8 +42,8 @@ def _submitted(call: Call, node: Untimed, result: Any) -> None:
         node.tag(_task_tag(reference))
     handle = call.owner
     actor = handle._actor_id.binary()
-    if not _called.get(actor) and isinstance(node, Node):
-        training = max(caller.site.training for caller in ancestors(node))
+    if not _called.get(actor) and node.timed:
+        training = max(caller.site.training for caller in ancestors(node.timed))
         if _called.get(actor) != training:
             _called[actor] = training
             class_name = handle._ray_actor_creation_function_descriptor.class_name
