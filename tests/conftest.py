@@ -1,7 +1,10 @@
+import functools
+
 import pytest
 from harness import SCRIPTS, record
 from hypothesis import settings
 from perfetto_ui import chromium, perfetto_in
+from stored import unpack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -23,6 +26,12 @@ def recorded(tmp_path_factory):
         return runs[key]
 
     return get
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """The directory of a stored run, by its name."""
+    return functools.cache(functools.partial(unpack, folder=tmp_path_factory.mktemp("stored")))
 
 
 @pytest.fixture(scope="module")

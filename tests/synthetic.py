@@ -58,10 +58,10 @@ def run_directory(directory):
     raw.mkdir(parents=True)
     manifest = {"format": 1, "program": ["made_up.py"], "argument_count": 0, "began": 0}
     (raw / records.MANIFEST).write_text(json.dumps(manifest))
-    (raw / records.ENDING).write_text(json.dumps({"exit_code": 0, "ended": 0}))
     clock = Clock()
     with mock.patch.object(lane_module, "clock", clock):
         yield lambda **identity: Process(raw, clock, **identity)
+    (raw / records.ENDING).write_text(json.dumps({"exit_code": 0, "ended": 0}))
 
 
 def take_turns(make, step_seconds, iterations, rounds=1, steps=10, learn_seconds=0.05):

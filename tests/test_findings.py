@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 FAULTS = (
     "SlowReset", "SlowInference", "SlowConnector", "SlowCallback", "SmallBatch", "LearnerBound",
     "SyncCost", "EvaluationCost", "Stall", "Timeout", "IdleCores", "Oversubscribed", "Healthy",
-    "TooShort", "FillingBuffer",
+    "Balanced", "TooShort", "FillingBuffer",
 )  # fmt: skip
 
 
@@ -59,7 +59,7 @@ def test_the_planted_fault_ranks_first(findings, name, rule, source):
     first = findings(name)[0]
     assert first["rule"] == rule
     assert first["evidence"]
-    assert source_line(first).startswith(source) if source else not first["file"]
+    assert source_line(first).startswith(source or "algorithm = ")
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,11 @@ def test_the_planted_fault_is_found(findings, name, rule):
 def test_no_false_alarm(findings, name):
     rules = {rule for finding in findings(name) for rule in (finding["rule"], *finding["also"])}
     assert not rules & {"slowdown", "memory-growth", "straggler", "stall", "sample-timeout"}
+
+
+def test_a_balanced_run_gets_no_alarm(findings):
+    # Only how many cores this machine has decides whether more runners would help.
+    assert {finding["rule"] for finding in findings("Balanced")} <= {"idle-cores", "oversubscribed"}
 
 
 def test_findings_name_the_process_and_merge_by_cause(findings):

@@ -15,6 +15,7 @@ REMOTE = (
 )  # fmt: skip
 ASYNCHRONOUS = ("APPO", "IMPALA", "OldIMPALA")
 OFFLINE = ("BC", "MARWIL", "CQL", "IQL")
+TUNED = ("--iterations", "3", "--tensorboard")
 GROUPS = (LOCAL, REMOTE, ASYNCHRONOUS, OFFLINE)
 
 # The phase, the script's name for the delay, and how many run side by side.
@@ -168,7 +169,7 @@ def test_compiling_adds_no_graph_break_and_stays_out_of_the_steady_state(scenari
 
 @pytest.fixture
 def tuned(recorded):
-    return recorded("tuned.py", options=("--iterations", "3"))
+    return recorded("tuned.py", options=TUNED)
 
 
 def test_each_tune_trial_is_a_training_of_n_iterations(tuned):

@@ -59,7 +59,7 @@ def limits_of(run: Run, budget: Budget) -> Limits:
             f"Sampling and learning take turns, and cores idle for {duration(idle)} an iteration; "
             f"overlapping them, as APPO does, can gain at most {factor(overlap)}."
         )
-    return Limits(runners, learner, overlap, idle, remarks)
+    return Limits(runners, learner, overlap, idle, remarks if budget.steps_per_second else [])
 
 
 def _idle_core_seconds(run: Run, budget: Budget) -> float | None:

@@ -287,6 +287,8 @@ def _notes(run: Run) -> list[str]:
             f"{count} {name} actor{'s' * (count > 1)} not traced: never started, on another node, "
             "or given a worker_process_setup_hook of its own"
         )
+    if run.debugged:
+        notes.append("a debugger was attached, which distorts the timings; measure without it")
     if run.overridden and not run.trainings and not run.live:
         notes.append("--set changed nothing, as no algorithm was built")
     lanes = [lane for process in run.processes for lane in process.lanes]

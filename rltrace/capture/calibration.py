@@ -24,7 +24,7 @@ def span_cost() -> int:
         function(1, second=2)
         return clock() - start
 
-    Recorder.current = Recorder(None, lambda on: None)
+    previous, Recorder.current = Recorder.current, Recorder(None, lambda on: None)
     try:
         Recorder.current.lane().close_window(clock())
         timed = wrap(plain, Hook("calibration", "calibration", kind=records.PLAIN))
@@ -32,4 +32,4 @@ def span_cost() -> int:
             0, statistics.median_low(time_once(timed) - time_once(plain) for _ in range(REPEATS))
         )
     finally:
-        Recorder.current = None
+        Recorder.current = previous

@@ -15,7 +15,7 @@ from rltrace import phases, records
 from rltrace.capture import pyspy
 
 ACTOR_TITLE = re.compile(r"ray::([^.\s]+)")
-WORKER_LOG = re.compile(r"worker-[0-9a-f]+-(?P<job>[0-9a-f]{8})-\d+\.(out|err)$")
+WORKER_LOG = re.compile(r"worker-[0-9a-f]+-(?P<job>[0-9a-f]{8})-\d+\.out$")
 DRIVER_LOG = re.compile(r"python-core-driver-(?P<job>[0-9a-f]{8})f+_\d+\.log$")
 LANE_FILE = re.compile(
     rf"(.*)[/\\]{records.RAW}[/\\]{records.PROCESS_PREFIX}[^/\\]+[/\\]{records.LANE_PREFIX}"
@@ -89,11 +89,19 @@ def _place(process: psutil.Process, class_name: str | None, jobs: dict[object, L
     lane = next(filter(None, map(LANE_FILE.match, files)), None)
     if not log and not lane:
         return
-    job = jobs[lane[1] if lane else log and (Path(log.string).parent, log["job"])]
+    job = jobs[lane[1] if lane else log and (Path(log.string).parent, _job_id(log))]
     job.run = Path(lane[1]) if lane else None
     role = _role(process, class_name) if class_name else phases.DRIVER
     role = phases.ENV if log and _inherited(process, log.string) else role
     job.actors.append(Actor(process, role, class_name or ""))
+
+
+def _job_id(log: re.Match[str]) -> str:
+    """A worker that was started ahead of need has it only in its log's first line."""
+    with contextlib.suppress(OSError), Path(log.string).open("rb") as file:
+        if stated := re.search(rb"^:job_id:(\w+)", file.read(4096), re.MULTILINE):
+            return stated[1].decode()
+    return log["job"]
 
 
 def _inherited(process: psutil.Process, log: str) -> bool:

@@ -6,11 +6,13 @@ import click
 
 from rltrace.cli.attach import attach
 from rltrace.cli.compare import compare
+from rltrace.cli.ide import ide
 from rltrace.cli.optimize import optimize
 from rltrace.cli.predict import predict
 from rltrace.cli.report import report
 from rltrace.cli.run import run
 from rltrace.cli.top import top
+from rltrace.cli.view import view
 from rltrace.errors import UserError
 
 USAGE_ERROR = 2
@@ -18,7 +20,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[run, report, predict, compare, optimize, top, attach],
+    commands=[run, report, view, predict, compare, optimize, top, attach, ide],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="rltrace", prog_name="rltrace")

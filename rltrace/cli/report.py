@@ -19,6 +19,6 @@ def report(run: Path | None, all_frames: bool, as_json: bool) -> None:
     from rltrace.cli import results
 
     if as_json:
-        results.print_json(results.build(find_run(run), all_frames)[1])
+        results.print_json(results.build(find_run(run), all_frames).summary)
     else:
         results.show(find_run(run), all_frames=all_frames)

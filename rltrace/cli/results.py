@@ -10,9 +10,10 @@ from rich.console import Console
 from rich.text import Text
 
 from rltrace.analysis.budget import Budget, budget_of
-from rltrace.analysis.summary import Summary, summarise
+from rltrace.analysis.summary import summarise
 from rltrace.errors import UserError
 from rltrace.export import outputs, terminal, text
+from rltrace.export.outputs import Analysed
 from rltrace.model.read import read_run
 from rltrace.model.run import Run
 
@@ -23,7 +24,7 @@ MAX_NAMES = 5
 @contextlib.contextmanager
 def progress(doing: str) -> Iterator[None]:
     """A spinner on a terminal; elsewhere one line, and only if the step is slow."""
-    console = Console(stderr=True)
+    console = Console(stderr=True, force_jupyter=False)
     if console.is_terminal:
         with console.status(doing):
             yield
@@ -36,31 +37,43 @@ def progress(doing: str) -> Iterator[None]:
         notice.cancel()
 
 
-def build(directory: Path, all_frames: bool = False) -> tuple[Run, Summary]:
+def build(directory: Path, all_frames: bool = False) -> Analysed:
     """Analyse the run, and write whichever of its files are missing or out of date."""
     with progress("reading the records"):
         run = read_run(directory)
         budgets = [budget_of(run, training) for training in run.trainings]
-        summary = summarise(run, budgets)
+        analysed = Analysed(run, budgets, summarise(run, budgets))
     if all_frames or not outputs.are_current(run):
         try:
             with progress("writing the timeline"):
-                outputs.write_all(run, budgets, summary, all_frames)
+                outputs.write_all(analysed, all_frames)
         except OSError as error:
-            summary.notes.append(
+            analysed.summary.notes.append(
                 f"the timeline could not be written ({error.strerror}); "
                 "copy the run to a writable place and report it there"
             )
-    return run, summary
+    return analysed
 
 
-def show(directory: Path, command: str | None = None, all_frames: bool = False) -> None:
-    """Print the report; right after running `command`, to stderr, as stdout is the script's."""
-    run, summary = build(directory, all_frames)
+def show(directory: Path, all_frames: bool = False) -> None:
+    print_lines(_report(directory, None, all_frames))
+
+
+def show_after_run(directory: Path, command: str | None = None, all_frames: bool = False) -> None:
+    """To stderr, as stdout is the script's; and without raising, as the outcome is the script's."""
+    try:
+        lines = [Text(), *_report(directory, command, all_frames)]
+    except UserError as error:
+        lines = [Text(f"rltrace: {error}")]
+    with contextlib.suppress(OSError):
+        text.print_lines(Console(stderr=True, force_jupyter=False), lines)
+
+
+def _report(directory: Path, command: str | None, all_frames: bool) -> Iterator[Text]:
+    run, _, summary = build(directory, all_frames)
     if run.refusal:
         raise UserError(run.refusal)
-    lines = terminal.report(summary, str(directory), command or run.command)
-    text.print_lines(Console(stderr=bool(command)), [Text()] * bool(command) + list(lines))
+    return terminal.report(summary, str(directory), command or run.command)
 
 
 def one_training(directory: Path, label: str | None) -> tuple[Run, Budget]:

@@ -1,7 +1,9 @@
 """`rltrace run`"""
 
+import importlib
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,7 +16,10 @@ from rltrace.cli.arguments import (
     parse_settings,
     split_program,
 )
-from rltrace.errors import UserError
+
+if TYPE_CHECKING:
+    from rltrace.capture.launcher import Program
+    from rltrace.probe.job import Job
 
 
 @click.command(context_settings=PASS_THROUGH, options_metavar="[OPTIONS]")
@@ -32,6 +37,7 @@ from rltrace.errors import UserError
 @click.option(
     "--torch", is_flag=True, help="Also record torch operators and CUDA kernels, briefly."
 )
+@click.option("--tensorboard", is_flag=True, help="Also write each iteration's budget as scalars.")
 @all_frames_option
 @click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="(SCRIPT | -m MODULE) [ARGS]...")
 def run(
@@ -41,6 +47,7 @@ def run(
     stacks: bool,
     calls: str | None,
     torch: bool,
+    tensorboard: bool,
     all_frames: bool,
     words: tuple[str, ...],
 ) -> None:
@@ -67,19 +74,25 @@ def run(
         stacks=stacks,
         calls=calls,
         torch=torch,
+        tensorboard=tensorboard,
     )
+
+    signals.exit_like(_record(program, job, directory, shlex.join(words), all_frames))
+
+
+def _record(program: "Program", job: "Job", directory: Path, command: str, all_frames: bool) -> int:
+    from rltrace.capture import launcher
 
     def watch(script: launcher.Script) -> None:
         # Loaded while the script starts, so that the report follows its end at once.
-        from rltrace.cli import results, watchdog  # noqa: F401
+        for module in ("rltrace.cli.results", "rltrace.export.page"):
+            importlib.import_module(module)
+        from rltrace.cli import watchdog
 
-        watchdog.watch(directory, script)
+        watchdog.watch(directory, script, job.tensorboard)
 
     status = launcher.launch(program, job, watch).status
-    try:
-        from rltrace.cli import results
+    from rltrace.cli import results
 
-        results.show(directory, shlex.join(words), all_frames)
-    except (UserError, OSError) as error:
-        click.echo(f"rltrace: {error}", err=True)
-    signals.exit_like(status)
+    results.show_after_run(directory, command, all_frames)
+    return status

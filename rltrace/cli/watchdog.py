@@ -1,8 +1,10 @@
 """Watches a traced job. If it stands still, says who is stuck and where, and lets it go on."""
 
 import itertools
+import os
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -16,34 +18,55 @@ from rltrace.capture import launcher
 from rltrace.capture.landmarks import landmarks
 from rltrace.cli import jobs
 from rltrace.export import live, text, verdicts
+from rltrace.export.tensorboard import Board
 from rltrace.model.read import read_run
-from rltrace.model.run import Training
+from rltrace.model.run import Run, Training
 
 SHORTEST_PAUSE = 3
 PAUSE_PER_LOOK = 300  # times as long as the look took, which bounds its share of a core
 MAX_NAMED = 8
 
 
-def watch(directory: Path, script: launcher.Script) -> None:
-    console, pause = Console(stderr=True), float(SHORTEST_PAUSE)
-    told: set[object] = set()
-    numbers = itertools.count(1)
+def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
+    """Until the script ends."""
+    watchdog, board, pause = _Watchdog(), Board(), float(SHORTEST_PAUSE)
     while launcher.still_runs(script, pause):
         began = time.thread_time()
         run = read_run(directory)
-        if (finding := stuck.unschedulable(run)) and finding.rule not in told:
-            told.add(finding.rule)
-            text.print_lines(console, verdicts.finding(finding, None))
-        stalls = [(t, activity.stalled(t)) for t in run.trainings if not activity.is_over(t)]
         pause = max(SHORTEST_PAUSE, PAUSE_PER_LOOK * (time.thread_time() - began))
-        for training, stalled in stalls:
-            if stalled and (key := (stalled[0].process.pid, stalled[0].since)) not in told:
-                told.add(key)
+        watchdog.look_at(run)
+        if tensorboard:
+            board.update(run)
+    if tensorboard:
+        board.update(read_run(directory))
+        board.close()
+        if board.folders:
+            common = os.path.commonpath([folder.resolve() for folder in board.folders])
+            watchdog.tell(
+                [Text(f"rltrace: see the budget with  tensorboard --logdir {shlex.quote(common)}")]
+            )
+
+
+class _Watchdog:
+    def __init__(self) -> None:
+        self._told: set[object] = set()
+        self._numbers = itertools.count(1)
+
+    def tell(self, lines: Iterable[Text]) -> None:
+        text.print_lines(Console(stderr=True), lines)
+
+    def look_at(self, run: Run) -> None:
+        if (finding := stuck.unschedulable(run)) and finding.rule not in self._told:
+            self._told.add(finding.rule)
+            self.tell(verdicts.finding(finding, None))
+        for training in run.trainings:
+            stalled = [] if activity.is_over(training) else activity.stalled(training)
+            if stalled and (key := (stalled[0].process.pid, stalled[0].since)) not in self._told:
+                self._told.add(key)
                 lines = list(_account(training, stalled))
-                text.print_lines(console, lines)
-                (directory / f"stall-{next(numbers)}.txt").write_text(
-                    "".join(f"{line.plain}\n" for line in lines), encoding="utf-8"
-                )
+                self.tell(lines)
+                content = "".join(f"{line.plain}\n" for line in lines)
+                (run.directory / f"stall-{next(self._numbers)}.txt").write_text(content, "utf-8")
 
 
 def _account(training: Training, stalled: list[activity.Doing]) -> Iterator[Text]:

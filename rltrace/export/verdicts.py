@@ -12,8 +12,9 @@ from rltrace.analysis.findings.evidence import WORTHWHILE, Finding
 from rltrace.analysis.prediction import layout, search
 from rltrace.analysis.prediction.model import Model, Prediction
 from rltrace.analysis.samples import HotLine
-from rltrace.analysis.words import duration, factor, number, percent
+from rltrace.analysis.words import duration, number, percent
 from rltrace.export.text import ALERT, BOLD, DIM, paragraph
+from rltrace.export.wording import gain
 
 if TYPE_CHECKING:  # It loads scipy, which the report has no use for.
     from rltrace.analysis.comparison import Comparison
@@ -37,12 +38,6 @@ def _code(settings: Mapping[str, Any], indent: int) -> Iterator[Text]:
         yield Text(" " * indent + line, CODE)
 
 
-def _gain(speedup: float, low: float | None, high: float | None) -> str:
-    if low is None or high is None:
-        return factor(speedup)
-    return f"{factor(speedup)} ({factor(low)[:-1]}–{factor(high)[:-1]})"
-
-
 def finding(found: Finding, command: str | None) -> Iterator[Text]:
     """The first line is never wrapped, and starts with the place, so that IDEs link it."""
     where = f"{found.file}:{found.line}: " if found.file else ""
@@ -64,7 +59,7 @@ def hot_line(line: HotLine, share: float, of_what: str) -> Text:
 
 def _advice(advice: Advice) -> Iterator[Text]:
     lead = (
-        f"Should give {_gain(advice.speedup, advice.low, advice.high)}" if advice.speedup else "Try"
+        f"Should give {gain(advice.speedup, advice.low, advice.high)}" if advice.speedup else "Try"
     )
     yield from paragraph(
         f"{lead}{', but changes what is learned' * advice.changes_learning}:", indent=4
@@ -74,7 +69,7 @@ def _advice(advice: Advice) -> Iterator[Text]:
 
 def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> Iterator[Text]:
     pace = model.budget.steps_per_second
-    yield Text(f"{_gain(found.speedup, found.low, found.high)} with {assignments(wishes)}", BOLD)
+    yield Text(f"{gain(found.speedup, found.low, found.high)} with {assignments(wishes)}", BOLD)
     yield Text(f"From {number(pace)} to about {number(pace * found.speedup)} steps/s.")
     if found.doubts:
         yield from paragraph(f"The range allows for this: {'; '.join(found.doubts)}.", DIM)
@@ -84,7 +79,7 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
         more = model.predict(filled)
         if more.speedup > WORTHWHILE * found.speedup:
             yield from paragraph(
-                f"To use those cores: {_gain(more.speedup, more.low, more.high)} with"
+                f"To use those cores: {gain(more.speedup, more.low, more.high)} with"
             )
             yield from _code(more.set, 4)
     if found.set:
@@ -96,7 +91,7 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
 
 def _change(found: "Comparison") -> str:
     before, after = map(number, found.steps_per_second)
-    return f"{_gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s"
+    return f"{gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s"
 
 
 def comparison(found: "Comparison") -> Iterator[Text]:

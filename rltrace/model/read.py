@@ -85,6 +85,18 @@ def _read(directory: Path, manifest: Note) -> Run:
     def noted(key: str) -> list[Note]:
         return [note for entry in entries for note in entry.noted(key)]
 
+    def training(entry: Entry, note: Note) -> Training:
+        key = entry, note["training"]
+        actors = tuple(processes[each] for each in entries if each.works_for == key)
+        place = note.get("built_at") or next((each["tuned_at"] for each in noted("tuned_at")), None)
+        resumed = (each["at"] for each in entry.noted("resumed") if each["resumed"] == key[1])
+        return replace(
+            _training(note, labels[key], processes[entry], actors),
+            built_at=(place[0], place[1]) if place else None,
+            results_folder=note.get("results_folder"),
+            resumed_at=next(resumed, 0),
+        )
+
     untraced = {n["called"]: n["class_name"] for n in noted("called") if n["called"] not in roles}
     last_edges = [lane.edges[-1] for process in processes.values() for lane in process.lanes]
     return Run(
@@ -98,17 +110,13 @@ def _read(directory: Path, manifest: Note) -> Run:
         seconds=float(max([ended, *last_edges])),
         span_cost=manifest.get("span_cost", 0) * NANOSECOND,
         processes=tuple(processes[entry] for entry in entries),
-        trainings=tuple(
-            _training(note, labels[entry, note["training"]], processes[entry], tuple(
-                processes[e] for e in entries if e.works_for == (entry, note["training"])
-            ))
-            for entry in entries for note in entry.trainings
-        ),
+        trainings=tuple(training(entry, note) for entry in entries for note in entry.trainings),
         nodes=tuple(monitor.node for monitor in monitored),
         cluster=next((note["cluster"] for note in noted("cluster")), {}),
         trial_needs=tuple(note["trial_needs"] for note in noted("trial_needs")),
         refusal=next((note["refused"] for note in noted("refused")), None),
         attached=manifest.get("attached", False),
+        debugged=bool(noted("debugger")),
         calls_phase=manifest.get("calls"),
         landmarks=sampled.landmarks,
         untraced_actors=tuple(untraced.values()),

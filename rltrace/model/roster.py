@@ -56,7 +56,7 @@ def read_entry(directory: Path) -> Entry | None:
         if "site" not in note and "called" not in note:
             facts |= {key: note[key] for key in IDENTITY if key in note}
     seen = {site.phase for site in sites.values()}
-    role = facts.get("role", phases.WORKER)
+    role = facts["role"] if facts.get("role") in phases.ROLES else phases.WORKER
     if "forked_from" in facts and seen & {phases.ENV_STEP, phases.ENV_RESET}:
         role = phases.ENV
     if "pid" not in facts or (

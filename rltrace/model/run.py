@@ -174,6 +174,9 @@ class Training:
     actors: tuple[Process, ...]
     iterations: Intervals  # those that succeeded
     env_steps: Floats
+    built_at: tuple[str, int] | None = None  # the user's line that built it, or started Tune
+    results_folder: str | None = None  # Tune's, noted only for --tensorboard
+    resumed_at: int = 0  # on the x axis of RLlib's curves
 
     def lanes(self) -> Iterator[tuple[Process, Lane]]:
         for process in (self.process, *self.actors):
@@ -234,6 +237,7 @@ class Run:
     trial_needs: tuple[Mapping[str, float], ...]  # what each Tune trial asked for
     refusal: str | None  # why --set was not applied
     attached: bool  # to a running job, so that it has samples but no spans
+    debugged: bool
     calls_phase: str | None  # as given with --calls
     landmarks: Mapping[str, str]  # the frames that stand for phases
     untraced_actors: tuple[str, ...] = ()  # their class names

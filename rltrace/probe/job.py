@@ -19,6 +19,7 @@ class Job:
     stacks: bool = False
     calls: str | None = None  # the phase to trace every call in
     torch: bool = False
+    tensorboard: bool = False
     launcher: int = field(default_factory=os.getpid)
 
     current: ClassVar["Job"]

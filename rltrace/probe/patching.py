@@ -83,8 +83,20 @@ def _patch(hook: Hook, module: ModuleType) -> None:
                 _replace(owner, name, hook, type(original)(wrap(original.__func__, hook)))
             else:
                 _replace(owner, name, hook, wrap(original, hook))
+            if getattr(original, "__module__", None) == module.__name__ and owner is module:
+                _follow_imports(name, original, getattr(module, name))
         return
     recorder().note(missing=hook.target)
+
+
+def _follow_imports(name: str, original: object, replacement: object) -> None:
+    """Library modules that were loaded first may have imported the function by name."""
+    for module_name, module in list(sys.modules.items()):
+        if (
+            module_name.startswith(("ray.rllib.", "gymnasium"))
+            and vars(module).get(name) is original
+        ):
+            setattr(module, name, replacement)
 
 
 def _replace(owner: Any, name: str, hook: Hook, replacement: object) -> None:
@@ -167,11 +179,11 @@ class _Inspection:
 
     def switch(self, on: bool) -> None:
         with self._lock:
-            self._windows += 1 if on else -1
+            self._windows = max(self._windows + (1 if on else -1), 0)
             for (owner, name), (original, replacement) in self._swaps.items():
                 setattr(owner, name, replacement if self._windows else original)
 
-    def after_fork(self) -> None:
+    def reset(self) -> None:
         self._lock, self._windows = threading.RLock(), 1
         self.switch(False)
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +22,7 @@ MAX_DEPTH = 100
 
 class _ThisThread(threading.local):
     lane: Lane | None = None
-    lease: object = None
+    lease: "_Lease | None" = None
 
 
 this_thread = _ThisThread()
@@ -31,10 +32,10 @@ class _Lease:
     """Frees a lane when its thread ends, so that short-lived threads share a few files."""
 
     def __init__(self, lane: Lane, free: list[Lane]) -> None:
-        self._lane, self._free = lane, free
+        self._lane, self.free = lane, free
 
     def __del__(self) -> None:
-        self._free.append(self._lane)
+        self.free.append(self._lane)
 
 
 class Recorder:
@@ -43,7 +44,7 @@ class Recorder:
     current: "Recorder | None" = None
 
     def __init__(self, raw: Path | None, inspect: Callable[[bool], None]) -> None:
-        self._raw, self._inspect = raw, inspect
+        self.raw, self._inspect = raw, inspect
         self._began = clock()
         self._directory: Path | None = None
         self._pending: list[dict[str, Any]] = []
@@ -52,6 +53,7 @@ class Recorder:
         self._lanes: list[Lane] = []
         self._free: list[Lane] = []
         self._problems: set[str] = set()
+        self._noted: dict[object, object] = {}
 
     def note(self, **note: Any) -> None:
         with self._lock:
@@ -63,6 +65,12 @@ class Recorder:
             except OSError as error:
                 self._cannot_write(error)
 
+    def is_news(self, topic: object, state: object = True) -> bool:
+        """Whether this recording has yet to be told that the topic is in this state."""
+        changed = self._noted.get(topic) != state
+        self._noted[topic] = state
+        return changed
+
     def problem(self, text: str) -> None:
         """Tell the report, once, about something that went unrecorded."""
         if text not in self._problems and len(self._problems) < MAX_PROBLEMS:
@@ -71,7 +79,7 @@ class Recorder:
 
     def lane(self) -> Lane:
         lane = this_thread.lane
-        if lane is None:
+        if lane is None or not this_thread.lease or this_thread.lease.free is not self._free:
             with self._lock:
                 lane = this_thread.lane = self._free.pop() if self._free else self._new_lane()
                 this_thread.lease = _Lease(lane, self._free)
@@ -100,20 +108,24 @@ class Recorder:
             node.slot[records.CALLS] += 1
             node.slot[records.TOTAL] += value
 
-    def after_fork(self) -> "Recorder":
-        """Leave the parent's files alone, and give the child a recorder of its own."""
+    def detach(self) -> None:
+        """Stop touching the files: in a forked child they are the parent's."""
         for lane in self._lanes:
             lane.detach()
         this_thread.lane = this_thread.lease = None
-        child = Recorder(self._raw, self._inspect)
-        child.note(forked_from=os.getppid())
-        return child
+
+    def note_debugger(self) -> None:
+        # debugpy and PyCharm both use pydevd. Jupyter loads it always, so ask if it is at work.
+        pydevd = sys.modules.get("_pydevd_bundle.pydevd_constants")
+        if getattr(pydevd, "get_global_debugger", bool)() and self.is_news("debugger"):
+            self.note(debugger=True)
 
     def _number(self, site: Site) -> int:
         with self._lock:
             if site not in self._sites:
                 self._sites[site] = len(self._sites) + 1
                 self.note(site=self._sites[site], **site._asdict())
+                self.note_debugger()
             return self._sites[site]
 
     def _new_lane(self) -> Lane:
@@ -131,13 +143,13 @@ class Recorder:
         return lane
 
     def _lane_path(self, number: int) -> Path | None:
-        if self._raw is None:
+        if self.raw is None or (self.raw / records.ENDING).exists():
             return None
         if number >= MAX_LANES:
             self.problem(f"more than {MAX_LANES} threads at once; the rest were not recorded")
             return None
         if self._directory is None:
-            directory = self._raw / f"{records.PROCESS_PREFIX}{os.getpid()}-{self._began}"
+            directory = self.raw / f"{records.PROCESS_PREFIX}{os.getpid()}-{self._began}"
             directory.mkdir()
             self._directory = directory
             self.note(pid=os.getpid(), node=socket.gethostname(), began=self._began)

@@ -1,8 +1,10 @@
 """Finds the user's own code behind a span."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from rltrace.records import Site
@@ -31,3 +33,18 @@ def located(site: Site, function: Callable[..., Any] | None) -> Site:
     name = getattr(function, "__qualname__", code.co_name).rpartition("<locals>.")[2]
     file = str(Path(code.co_filename).absolute())
     return site._replace(file=file, line=code.co_firstlineno, function=name)
+
+
+def users_caller() -> tuple[str, int] | None:
+    """The file and line of the user's innermost frame."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        file = frame.f_code.co_filename
+        is_ours = module.partition(".")[0] in (*LIBRARIES, "rltrace", *sys.stdlib_module_names)
+        if (".examples." in module or not is_ours) and not file.endswith(
+            ("default_worker.py", ".pyx")
+        ):
+            return str(Path(file).absolute()), frame.f_lineno
+        frame = frame.f_back
+    return None

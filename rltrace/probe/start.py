@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import os
 from pathlib import Path
@@ -20,28 +21,48 @@ YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def start(encoded_job: str, role: str) -> None:
-    if Recorder.current:
+    if Recorder.current and Recorder.current.raw:
         return
     Job.current = Job.decode(encoded_job)
-    Recorder.current = Recorder(Path(Job.current.raw), inspection.switch)
+    _record_to(Path(Job.current.raw))
     recorder().note(role=role)
     if role == phases.DRIVER:
         recorder().lane()
+    _allow_sampling()
+    _install()
+
+
+def stop() -> None:
+    """The hooks stay, and record into memory."""
+    _record_to(None)
+
+
+def _record_to(raw: Path | None) -> None:
+    if Recorder.current:
+        Recorder.current.detach()
+    Recorder.current = Recorder(raw, inspection.switch)
+    inspection.reset()
+    for timer in list(Timer.everyone):
+        timer.nodes.clear()
+
+
+@functools.cache
+def _install() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
     if Job.current.calls or Job.current.torch:
         from rltrace.probe import closeups
 
         timing.stand_in = closeups.stand_in
-    _allow_sampling()
     _time_collections()
+    atexit.register(lambda: recorder().note_debugger())
     when_imported("torch._dynamo", _respect_compiler)
     hooks.install_all()
 
 
 def _after_fork() -> None:
-    Recorder.current = recorder().after_fork()
-    inspection.after_fork()
+    _record_to(recorder().raw)
+    recorder().note(forked_from=os.getppid())
     _allow_sampling()
 
 

@@ -1,18 +1,26 @@
 """Files that keep what was written when their process is killed."""
 
+import errno
 import json
 import mmap
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rltrace.records import RECORD, TABLE_BYTES
+from rltrace.records import ENDING, RECORD, TABLE_BYTES
 
 CHUNK_BYTES = 64 << 10  # A multiple of every platform's mapping granularity.
 
 
+def _refuse_if_ended(path: Path) -> None:
+    """An actor can outlive its run, which must not change any more."""
+    if (path.parents[1] / ENDING).exists():
+        raise OSError(errno.EROFS, "the run has ended")
+
+
 def extend(path: Path, size: int) -> mmap.mmap:
     """Grow a file by `size` bytes and map them."""
+    _refuse_if_ended(path)
     with path.open("a+b") as file:
         offset = file.seek(0, 2)
         # Real zeros, not a hole: on a full disk this raises, where a hole would give SIGBUS later.
@@ -27,6 +35,7 @@ def open_table(path: Path | None) -> memoryview:
 
 
 def append_note(path: Path, note: dict[str, Any]) -> None:
+    _refuse_if_ended(path)
     with path.open("ab") as file:
         file.write(json.dumps(note).encode() + b"\n")
 

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 from rltrace import records
 from rltrace.probe.lane import UNTIMED, Node, Untimed
@@ -79,9 +79,12 @@ def contain(what: str, action: Callable[..., Any], *args: Any) -> Any:
 class Timer:
     """Finds the node for a hook's call on the current thread."""
 
+    everyone: ClassVar[weakref.WeakSet["Timer"]] = weakref.WeakSet()
+
     def __init__(self, hook: Hook) -> None:
         self.hook = hook
         self.nodes: dict[object, Untimed] = {}
+        Timer.everyone.add(self)
 
     def node(self, call: Call) -> Untimed:
         return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
@@ -92,7 +95,7 @@ class Timer:
         return self.nodes.get((lane.node, key)) if lane else None
 
     def _find(self, call: Call) -> Untimed:
-        hook, lane = self.hook, this_thread.lane or recorder().lane()
+        hook, lane = self.hook, recorder().lane()
         if lane.busy or (hook.kind == records.INSPECTED and not lane.inspecting):
             return UNTIMED
         parent = lane.node

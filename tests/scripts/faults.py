@@ -123,6 +123,11 @@ def Healthy():
     return small_ppo(runners=2, seconds=0.01), 10
 
 
+def Balanced():
+    config = small_ppo(env="CartPole-v1").env_runners(num_envs_per_env_runner=32)
+    return config.training(train_batch_size_per_learner=4096, minibatch_size=256), 8
+
+
 def FillingBuffer():
     torch.set_num_threads(1)
     return off_policy(small(dqn.DQNConfig(), env=Pictures, seconds=0)), 14

@@ -37,6 +37,7 @@ EXPLAINS = {
 }
 # These are about part of a phase's time, and explain its share only if that part is most of it.
 PARTIAL = ("stall", "straggler")
+NOT_CURED_BY_SETTINGS = ("stall", "slowdown")
 
 
 def is_long_enough(budget: Budget) -> bool:
@@ -54,14 +55,12 @@ def findings_of(run: Run, budgets: list[Budget]) -> list[Finding]:
         merged = _merged({finding.rule: finding for finding in found if finding})
         training = budget.training
         hot = samples.hot_lines(run, (training.process, *training.actors), budget.intervals)
-        findings += [
-            replace(lines.with_lines(each, hot), training=training.label) for each in merged
-        ]
+        findings += [lines.with_lines(each, hot).of(training) for each in merged]
     return sorted(filter(None, findings), key=lambda finding: -finding.gain)
 
 
 def _merged(found: dict[str, Finding]) -> list[Finding]:
-    for rule, explained in EXPLAINS.items():
+    for rule, explained in reversed(EXPLAINS.items()):
         for other in explained:
             if rule in found and other in found and _same_cause(found[rule], found[other]):
                 found[rule] = _absorbing(found[rule], found.pop(other))
@@ -81,13 +80,13 @@ def _same_cause(specific: Finding, general: Finding) -> bool:
 
 def _absorbing(specific: Finding, general: Finding) -> Finding:
     located = specific if specific.file else general
-    new_advice = [a for a in general.advice if a.set not in [b.set for b in specific.advice]]
     adds_a_place = general.phase and not specific.phase
     return replace(
         specific,
         gain=max(specific.gain, general.gain),
         evidence=specific.evidence + [f"{general.message}."] * bool(adds_a_place),
-        advice=specific.advice or new_advice,
+        advice=specific.advice
+        or ([] if specific.rule in NOT_CURED_BY_SETTINGS else general.advice),
         file=located.file,
         line=located.line,
         also=[*specific.also, general.rule, *general.also],

@@ -1,7 +1,7 @@
 """What a rule is given, and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rltrace import phases, records
@@ -12,7 +12,7 @@ from rltrace.analysis.prediction.layout import NotModelled
 from rltrace.analysis.prediction.model import Model
 from rltrace.analysis.samples import HotLine
 from rltrace.analysis.words import duration, factor, percent
-from rltrace.model.run import CallPath, Process
+from rltrace.model.run import CallPath, Process, Training
 from rltrace.records import Site
 
 WORTHWHILE = 1.15
@@ -35,6 +35,11 @@ class Finding:
     phase: str | None = None  # where the time goes, if to one phase
     lines: list[HotLine] = field(default_factory=list)  # with --stacks, the hottest in the phase
     also: list[str] = field(default_factory=list)  # rules that fired for the same cause
+
+    def of(self, training: Training) -> "Finding":
+        """One that is about no code of the user's points at where the config takes effect."""
+        file, line = (self.file, self.line) if self.file else training.built_at or (None, None)
+        return replace(self, training=training.label, file=file, line=line)
 
 
 def without(share: float) -> float:

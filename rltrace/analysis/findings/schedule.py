@@ -130,6 +130,9 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
         + ("cgroup's quota." if node.cores < node.allowed_cpus else "CPU affinity.")
         for node in evidence.run.nodes if node.cores < node.cpus
     ]  # fmt: skip
+    pinned = min((each.get("cpus", math.inf) for each in worst.models.values()), default=math.inf)
+    if pinned < before.cores:
+        facts.append(f"Its CPU affinity holds it to {counted(pinned, 'core')}.")
     facts.append(
         f"{counted(before.runners, 'env runner')} and a learner with "
         f"{counted(threads, 'torch thread')} share {counted(before.cores, 'core')}; "

@@ -158,7 +158,8 @@ def sync_cost(evidence: Evidence) -> Finding | None:
         f"syncing weights and states takes {evidence.of_iteration(share)}",
         without(share),
         [f"A model of {megabytes:.1f} MB is sent after every {before.round_steps:,.0f} env steps, "
-         f"at {duration(evidence.budget.in_stage(paths.SYNC) / max(rounds, 1))} a time."],
+         f"at {duration(evidence.budget.in_stage(paths.SYNC) / max(rounds, 1))} a time.",
+         "Sample more between syncs, or send the model to fewer runners."],
         evidence.advise({RUNNERS: 0} if before.runners else None) + evidence.spreading(ENVS),
         evidence.training.process.name,
         phase=phases.SYNC,

@@ -108,12 +108,12 @@ def unschedulable(run: Run) -> Finding | None:
                 changes = {
                     k: int(100 * v * offered / needed[kind]) / 100 for k, v in shares.items() if v
                 }
-            return Finding(
+            finding = Finding(
                 "unschedulable",
                 f"the training asks for {counted(needed[kind], kind)}, but Ray has {offered:g}",
                 MAX_GAIN,
                 ["Unless the cluster grows, it will wait for ever."],
                 [advice.unpredicted(changes)] if changes else [],
-                training=training.label if training else None,
             )
+            return finding.of(training) if training else finding
     return None

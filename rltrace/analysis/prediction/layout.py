@@ -69,9 +69,16 @@ def current_layout(run: Run, training: Training) -> Layout:
         epochs=settings.get(EPOCHS) or 1,
         minibatch=settings.get(MINIBATCH) or batch / max(learners, 1),
         batch=batch,
-        cores=sum(node.cores for node in run.nodes) or 1,
+        cores=_cores(run, training),
         round_steps=fragment * envs * max(runners, 1) if is_off_policy(training) else batch,
     )
+
+
+def _cores(run: Run, training: Training) -> float:
+    """The machines', unless the script has narrowed its own affinity, which actors inherit."""
+    cores = sum(node.cores for node in run.nodes) or 1
+    own = [facts["cpus"] for facts in training.process.models.values() if "cpus" in facts]
+    return min([cores, *own]) if len(run.nodes) == 1 else cores
 
 
 def _fragment(training: Training) -> int:

@@ -16,6 +16,7 @@ from rltrace.probe.job import STEADY_FILE, STOP_FILE, Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides
 from rltrace.probe.recorder import recorder
+from rltrace.probe.sources import users_caller
 from rltrace.probe.timing import Call, Function, Hook, hide_frame
 from rltrace.records import Site
 
@@ -63,6 +64,8 @@ def _note_trial(call: Call, _: Untimed) -> None:
 def _note_request(call: Call, *_: object) -> None:
     wanted = call.owner.placement_group_factory.required_resources
     recorder().note(trial_needs={kind: wanted.get(kind, 0) for kind in ("CPU", "GPU")})
+    if recorder().is_news("tuned"):
+        recorder().note(tuned_at=users_caller())
 
 
 def _is_asynchronous(algorithm: Any) -> bool:
@@ -70,9 +73,16 @@ def _is_asynchronous(algorithm: Any) -> bool:
 
 
 def _note_training(call: Call, _: Untimed) -> None:
-    algorithm = call.owner
+    """When it is built; or at its next iteration, if that was before recording began."""
+    algorithm, number = call.owner, _training_number(call)
+    if not number or not recorder().is_news(("training", number)):
+        return
+    storage = algorithm._storage
+    is_local = storage and storage.storage_filesystem.type_name == "local"
     recorder().note(
-        training=_training_number(call),
+        training=number,
+        built_at=users_caller(),
+        results_folder=storage.trial_fs_path if is_local and Job.current.tensorboard else None,
         algorithm=type(algorithm).__name__,
         bases=base_names(algorithm),
         of_trial=_trial["name"],
@@ -132,6 +142,9 @@ def _iterated(call: Call, node: Untimed, result: dict[str, Any]) -> None:
     algorithm = call.owner
     training = _trainings[algorithm]
     training.iterations += 1
+    if training.iterations == 1 and algorithm.iteration > 1:
+        steps_before = result.get("timesteps_total", 0) - _env_steps(algorithm, result)
+        recorder().note(resumed=training.number, at=max(steps_before, 0) or algorithm.iteration - 1)
     node.tag(1)  # Succeeded, even if the steps cannot be read.
     if (Job.current.calls or Job.current.torch) and _has_learned(node):
         Path(Job.current.raw, STEADY_FILE).touch()
@@ -191,6 +204,7 @@ HOOKS = (
     Hook(f"{ALGORITHM}.setup", before=_note_training),
     _per_training(f"{TRAINABLE}.train", phases.ITERATION, records.CYCLE, nests=True,
                   before=now_and_then(_prepare), after=_iterated),
+    Hook(f"{TRAINABLE}.train", before=_note_training),
     Hook(f"{TRAINABLE}.train", before=_stop_if_enough),
     Hook("ray.tune.trainable.function_trainable:FunctionTrainable.step",
          around=_ending_trial_if_stopped),

@@ -1,6 +1,7 @@
 """What users plug into runners and learners alike: modules, connectors and callbacks."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,14 +22,14 @@ _policy_names: dict[int, str] = {}
 
 def now_and_then(prepare: Callable[[Any], None]) -> Callable[[Call, Untimed], None]:
     """Look the owner over for things to adopt: at once, and again in case it gains some."""
-    due: dict[int, float] = {}
+    due: dict[tuple[int, int], float] = {}
 
     def before(call: Call, _: Untimed) -> None:
         renew_adoptions()
-        owner, now = call.owner, time.monotonic()
-        if now >= due.get(id(owner), 0):
-            due[id(owner)] = now + PREPARE_EVERY_SECONDS
-            prepare(owner)
+        key, now = (id(call.owner), id(recorder())), time.monotonic()
+        if now >= due.get(key, 0):
+            due[key] = now + PREPARE_EVERY_SECONDS
+            prepare(call.owner)
 
     return before
 
@@ -121,9 +122,6 @@ def callback_hook(module: str) -> Hook:
                 describe=_describe_callback)  # fmt: skip
 
 
-_noted: dict[str, dict[str, Any]] = {}
-
-
 def note_model(stage: str, module: Any) -> None:
     """Where the parameters are, how many threads torch uses, and how cost grows with rows."""
     import torch
@@ -133,9 +131,10 @@ def note_model(stage: str, module: Any) -> None:
     if not parameters:
         return
     facts = {"device": str(parameters[0].device), "torch_threads": torch.get_num_threads()}
-    if _noted.get(stage) == facts:
+    if hasattr(os, "sched_getaffinity"):
+        facts["cpus"] = len(os.sched_getaffinity(0))
+    if not recorder().is_news(("model", stage), facts):
         return
-    _noted[stage] = facts
     space = getattr(models[0], "observation_space", getattr(models[0], "obs_space", None))
     shape = tuple(getattr(space, "shape", None) or ())
     sizes = {

@@ -51,13 +51,19 @@ def adopt_env(env: Any) -> None:
 def adopt_new_env_classes(core: ModuleType) -> None:
     """Scripts often build their env by calling its class, which no function of gymnasium sees."""
 
-    def init_subclass(cls: Any, /, **options: Any) -> None:
-        super(core.Env, cls).__init_subclass__(**options)
+    def adopt_own_methods(cls: Any) -> None:
         if not cls.__module__.startswith("gymnasium.") and not issubclass(cls, core.Wrapper):
             for method in METHODS.keys() & vars(cls).keys():
                 contain("envs", adopt, cls, method, ADOPTED[method])
+        for subclass in cls.__subclasses__():  # Those defined before recording began.
+            adopt_own_methods(subclass)
+
+    def init_subclass(cls: Any, /, **options: Any) -> None:
+        super(core.Env, cls).__init_subclass__(**options)
+        adopt_own_methods(cls)
 
     core.Env.__init_subclass__ = classmethod(init_subclass)
+    adopt_own_methods(core.Env)
 
 
 def _vectorised(call: Call, _: Untimed, env: Any) -> None:

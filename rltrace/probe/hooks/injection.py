@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import rltrace
 from rltrace import phases
 from rltrace.probe.job import Job
 from rltrace.probe.lane import Untimed
@@ -18,7 +17,7 @@ HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 
 
 def _worker_setup(users_hook: Callable[[], Any] | str | None) -> Callable[[], None]:
-    job, package_parent = Job.current.encode(), str(Path(rltrace.__file__).parents[1])
+    job, package_parent = Job.current.encode(), str(Path(__file__).parents[3])
 
     # Pickled by value. Ray retires a worker whose hook raises, so only the user's own may.
     def rltrace_setup() -> None:
@@ -40,7 +39,7 @@ def _worker_setup(users_hook: Callable[[], Any] | str | None) -> Callable[[], No
 
 def _add_setup_hook(call: Call, _: Untimed) -> None:
     job_config = call.kwargs.get("job_config")
-    if job_config is None:  # Only drivers pass one.
+    if job_config is None or not recorder().raw:  # Only drivers pass one.
         return
     runtime_env = dict(job_config.runtime_env or {})
     variables = dict(runtime_env.pop("env_vars", None) or {})

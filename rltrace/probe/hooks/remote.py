@@ -22,7 +22,7 @@ ROLE_OF_BASE_CLASS = {
     "Env": phases.ENV,
 }
 
-_called: dict[bytes, int] = {}  # each actor that this process has called, and for which training
+_called: set[bytes] = set()  # the actors that this process has called
 _identity: dict[str, Any] = {}
 
 
@@ -42,10 +42,10 @@ def _submitted(call: Call, node: Untimed, result: Any) -> None:
         node.tag(_task_tag(reference))
     handle = call.owner
     actor = handle._actor_id.binary()
-    if not _called.get(actor) and node.timed:
+    if node.timed and recorder().is_news((actor, node)):
+        _called.add(actor)
         training = max(caller.site.training for caller in ancestors(node.timed))
-        if _called.get(actor) != training:
-            _called[actor] = training
+        if recorder().is_news((actor, training)):
             class_name = handle._ray_actor_creation_function_descriptor.class_name
             recorder().note(called=actor.hex(), class_name=class_name, training=training)
 
