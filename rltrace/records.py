@@ -12,6 +12,7 @@ NOTES = "notes.jsonl"
 COUNTERS = "counters.bin"
 PROCESS_PREFIX = "process-"
 MONITOR_PREFIX = "monitor-"
+NODE_PREFIX = "node-"  # a copy of another machine's raw/
 STACKS_PREFIX = "stacks-"
 SAMPLES = "samples.bin"
 LANE_PREFIX = "lane-"
@@ -55,6 +56,8 @@ FINE_KINDS = (PLAIN, INSPECTED, USER)
 QUEUE_DEPTH = "learner queue"
 STEPS_DROPPED = "steps dropped"
 STEPS_TRAINED = "steps trained"
+SAMPLE_BYTES = "bytes of samples packed"
+WEIGHT_BYTES = "bytes of weights packed"
 
 # The one setting that is not RLlib's: how many threads torch uses in the algorithm's process
 TORCH_THREADS = "torch_threads"

@@ -26,7 +26,7 @@ SCRIPT = SCRIPTS / "hot_line.py"
 
 AS_NOBODY = """
 import os, sys
-import rltrace.cli.jobs, rltrace.cli.results, rltrace.capture.attachment, rltrace.export.live
+import rltrace.cli.jobs, rltrace.cli.results, rltrace.capture.landmarks, rltrace.export.live
 from rltrace.capture import pyspy
 from rltrace.cli import main
 

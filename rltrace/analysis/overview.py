@@ -1,5 +1,7 @@
 """Each iteration as a short sequence of stages: sampling, learning, sync."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,6 +41,16 @@ def turns(budget: Budget) -> Iterator[list[Turn]]:
         edges = iterations.starts[row] + np.cumsum([0, *(by_stage[s][row] for s in stages)])
         edges = np.minimum(edges, iterations.ends[row])
         yield [Turn(s, edges[i], edges[i + 1], summed=True) for i, s in enumerate(stages)]
+
+
+def stage_intervals(budget: Budget) -> dict[str, Intervals]:
+    """When the typical iterations were in each stage, where that is known."""
+    found = defaultdict(list)
+    for each in itertools.compress(turns(budget), budget.typical):
+        for turn in each:
+            if not turn.summed:
+                found[turn.stage].append((turn.start, turn.end))
+    return {stage: Intervals(*np.array(times).T) for stage, times in found.items()}
 
 
 def _real_turns(budget: Budget) -> list[list[Turn]]:

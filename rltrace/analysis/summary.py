@@ -15,6 +15,8 @@ from rltrace.analysis.budget import Budget
 from rltrace.analysis.findings import findings_of, is_long_enough
 from rltrace.analysis.findings.evidence import Finding
 from rltrace.analysis.limits import Limits, limits_of
+from rltrace.analysis.nodes import NodeShare, Transfer, node_shares, transfers
+from rltrace.analysis.words import duration
 from rltrace.model.run import Gpu, Intervals, Node, Process, Run
 
 
@@ -79,6 +81,8 @@ class Typical:
     inference_rows: float | None  # envs served by one call
     pipeline: Pipeline | None
     tracing_cost: float
+    nodes: list[NodeShare]
+    transfers: dict[str, Transfer]
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,7 @@ class NodeSummary:
     peak_memory_bytes: float | None
     gpus: list[GpuSummary]
     no_gpu: str | None
+    clock_uncertainty: float
 
 
 @dataclass(frozen=True)
@@ -241,6 +246,8 @@ def _typical(run: Run, budget: Budget) -> Typical:
         inference_rows=min(sum(calls.values()) / inferences, most_rows) if inferences else None,
         pipeline=_pipeline(budget) if budget.pipeline else None,
         tracing_cost=estimates.tracing_cost(run, budget),
+        nodes=node_shares(run, budget),
+        transfers=transfers(budget),
     )
 
 
@@ -277,6 +284,7 @@ def _node(run: Run, node: Node, budgets: list[Budget]) -> NodeSummary:
             for gpu in node.gpus
         ],
         no_gpu=node.no_gpu,
+        clock_uncertainty=node.clock_uncertainty,
     )  # fmt: skip
 
 
@@ -284,9 +292,15 @@ def _notes(run: Run) -> list[str]:
     notes = list(run.problems)
     for name, count in Counter(run.untraced_actors).items():
         notes.append(
-            f"{count} {name} actor{'s' * (count > 1)} not traced: never started, on another node, "
+            f"{count} {name} actor{'s' * (count > 1)} not traced: never started, on a node out of reach, "
             "or given a worker_process_setup_hook of its own"
         )
+    for node in run.nodes if not run.live else ():
+        if not node.complete:
+            last = max((series.times[-1] for series in node.counters.values()), default=0)
+            notes.append(
+                f"node {node.name} was lost; its records end {duration(run.seconds - last)} before the run's"
+            )
     if run.debugged:
         notes.append("a debugger was attached, which distorts the timings; measure without it")
     if run.overridden and not run.trainings and not run.live:

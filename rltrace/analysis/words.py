@@ -22,7 +22,8 @@ def percent(share: float) -> str:
 
 
 def size(count: float) -> str:
-    return f"{number(count / 1e9)} GB" if count >= 1e9 else f"{number(count / 1e6)} MB"
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e5 else ("kB", 1e3)
+    return f"{number(count / scale)} {unit}"
 
 
 def counted(count: float, noun: str) -> str:

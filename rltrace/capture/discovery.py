@@ -4,9 +4,11 @@ Nothing is asked of Ray or of the actors, so it works without a dashboard and wh
 """
 
 import contextlib
+import os
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+import socket
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -14,12 +16,9 @@ import psutil
 from rltrace import phases, records
 from rltrace.capture import pyspy
 
-ACTOR_TITLE = re.compile(r"ray::([^.\s]+)")
-WORKER_LOG = re.compile(r"worker-[0-9a-f]+-(?P<job>[0-9a-f]{8})-\d+\.out$")
-DRIVER_LOG = re.compile(r"python-core-driver-(?P<job>[0-9a-f]{8})f+_\d+\.log$")
-LANE_FILE = re.compile(
-    rf"(.*)[/\\]{records.RAW}[/\\]{records.PROCESS_PREFIX}[^/\\]+[/\\]{records.LANE_PREFIX}"
-)
+ACTOR_TITLE = re.compile(r"ray::(?!IDLE|DashboardAgent|RuntimeEnvAgent)([^.\s]+)")
+WORKER_LOG = re.compile(r"worker-[0-9a-f]+-(?P<job>[0-9a-f]{8})-(?P<pid>\d+)\.out$")
+DRIVER_LOG = re.compile(r"python-core-driver-(?P<job>[0-9a-f]{8})f+_(?P<pid>\d+)\.log$")
 
 ROLE_OF_CLASS = {
     r"Runner|RolloutWorker": phases.ENV_RUNNER,
@@ -27,73 +26,102 @@ ROLE_OF_CLASS = {
     r"^AggregatorActor$": phases.AGGREGATOR,
     r"^_Remote\w+Env$": phases.ENV,
     r"^(A?PPO|IMPALA|DQN|SAC|BC|MARWIL|CQL|IQL|TQC|DreamerV3|ImplicitFunc)$": phases.ALGORITHM,
+    r"^Rltrace": phases.WORKER,
 }
 # For a user's subclass under a name of its own: what its stack passes through.
 ROLE_OF_FILE = {"ray/tune/trainable/": phases.ALGORITHM, "ray/rllib/env/": phases.ENV_RUNNER}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Actor:
-    process: psutil.Process
+    node: str
+    pid: int
     role: str
-    name: str = ""
-
-    @property
-    def pid(self) -> int:
-        return self.process.pid
+    name: str
 
 
 @dataclass
 class LiveJob:
-    actors: list[Actor] = field(default_factory=list)  # the driver first, if it is on this machine
+    key: str  # the same on every machine
+    actors: list[Actor] = field(default_factory=list)
+    script: str = "a driver elsewhere"
     run: Path | None = None  # where rltrace records it
+    trains_in_driver: bool = False
 
     @property
     def pid(self) -> int:
         return self.actors[0].pid
 
-    @property
-    def script(self) -> str:
-        with contextlib.suppress(psutil.Error):
-            words = self.actors[0].process.cmdline()
-            if self.actors[0].role == phases.DRIVER:
-                return next((word for word in words[1:] if not word.startswith("-")), "python")
-        return "a driver elsewhere"
-
 
 def live_jobs() -> list[LiveJob]:
-    jobs: dict[object, LiveJob] = defaultdict(LiveJob)
+    """One for each of Ray's or rltrace's processes here; `rllib_jobs` puts them together."""
+    found = []
     for process in psutil.process_iter(["cmdline"]):
         program = (process.info["cmdline"] or [""])[0]
         title = ACTOR_TITLE.match(program)
-        if title or "python" in program.lower():
+        if process.pid != os.getpid() and (title or "python" in program.lower()):
             with contextlib.suppress(psutil.NoSuchProcess):
-                _place(process, title[1] if title else None, jobs)
-    found = [job for job in jobs.values() if job.run or _uses_rllib(job)]
-    for job in found:
-        job.actors.sort(key=lambda actor: (phases.ROLES.index(actor.role), actor.pid))
-        _name(job.actors)
-    return sorted(found, key=lambda job: job.pid)
+                found.append(_look_at(process, title[1] if title else ""))
+    return list(filter(None, found))
 
 
-def _place(process: psutil.Process, class_name: str | None, jobs: dict[object, LiveJob]) -> None:
-    if class_name in ("IDLE", "DashboardAgent", "RuntimeEnvAgent"):
-        return
+def rllib_jobs(parts: list[LiveJob]) -> list[LiveJob]:
+    jobs: dict[str, LiveJob] = {}
+    for part in sorted(
+        parts, key=lambda p: (phases.ROLES.index(p.actors[0].role), p.actors[0].node, p.pid)
+    ):
+        # The driver comes first, and knows the script and the run.
+        jobs.setdefault(part.key, replace(part, actors=[])).actors += part.actors
+    return [
+        replace(job, actors=_named(job.actors))
+        for job in sorted(jobs.values(), key=lambda job: job.pid)
+        if job.run
+        or job.trains_in_driver
+        or {a.role for a in job.actors} - {phases.DRIVER, phases.WORKER}
+    ]
+
+
+def shared_cluster() -> str | None:
+    """The address of a cluster that no script here has started, and so may have more machines."""
+    for process in psutil.process_iter(["name", "cmdline"]):
+        words = process.info["cmdline"] or []
+        addresses = [word.partition("=")[2] for word in words if word.startswith("--gcs-address=")]
+        with contextlib.suppress(psutil.Error):
+            if process.info["name"] == "raylet" and addresses and not _is_driver(process.parent()):
+                return str(addresses[0])
+    return None
+
+
+def _is_driver(process: psutil.Process | None) -> bool:
+    """Of a script, as opposed to a program that starts a cluster for others and says where."""
+    is_connected = process and any(DRIVER_LOG.search(file.path) for file in process.open_files())
+    return bool(is_connected) and "RAY_ADDRESS" not in os.environ
+
+
+def _look_at(process: psutil.Process, class_name: str) -> LiveJob | None:
+    def job(key: object, role: str) -> LiveJob:
+        return LiveJob(str(key), [Actor(socket.gethostname(), process.pid, role, class_name)])
+
     try:
         files = [file.path for file in process.open_files()]
     except psutil.AccessDenied:  # Another user's: its raylet is all that tells its job apart.
-        if class_name:
-            jobs[process.ppid()].actors.append(Actor(process, _role(process, class_name)))
-        return
+        return job(process.ppid(), _role(process, class_name)) if class_name else None
     log = next(filter(None, map((WORKER_LOG if class_name else DRIVER_LOG).search, files)), None)
-    lane = next(filter(None, map(LANE_FILE.match, files)), None)
-    if not log and not lane:
-        return
-    job = jobs[lane[1] if lane else log and (Path(log.string).parent, _job_id(log))]
-    job.run = Path(lane[1]) if lane else None
-    role = _role(process, class_name) if class_name else phases.DRIVER
-    role = phases.ENV if log and _inherited(process, log.string) else role
-    job.actors.append(Actor(process, role, class_name or ""))
+    raws = (
+        Path(file).parents[1] for file in files if Path(file).name.startswith(records.LANE_PREFIX)
+    )
+    run = next((raw.parent for raw in raws if (raw / records.MANIFEST).exists()), None)
+    if not log and not run:
+        return None
+    key = (Path(log.string).parents[1].name, _job_id(log)) if log else run
+    if log and int(log["pid"]) == process.ppid():  # A fork, such as an async vector env's.
+        return job(key, phases.ENV)
+    if class_name:
+        return job(key, _role(process, class_name))
+    script = next((word for word in process.cmdline()[1:] if not word.startswith("-")), "python")
+    # With local runners and learner, only the driver's stack tells that it runs RLlib.
+    trains = not run and any("ray/rllib/" in file for file in _files_on_stack(process))
+    return replace(job(key, phases.DRIVER), script=script, run=run, trains_in_driver=trains)
 
 
 def _job_id(log: re.Match[str]) -> str:
@@ -104,41 +132,29 @@ def _job_id(log: re.Match[str]) -> str:
     return log["job"]
 
 
-def _inherited(process: psutil.Process, log: str) -> bool:
-    """A fork, such as an async vector env's, holds the log file of its parent."""
-    return int(re.findall(r"(\d+)\.\w+$", log)[0]) == process.ppid()
+def _files_on_stack(process: psutil.Process) -> list[str]:
+    with contextlib.suppress(pyspy.Failed):
+        return [frame.file for stack in pyspy.dump(process.pid).values() for frame in stack]
+    return []
 
 
 def _role(process: psutil.Process, class_name: str) -> str:
     for pattern, role in ROLE_OF_CLASS.items():
         if re.search(pattern, class_name):
             return role
-    with contextlib.suppress(pyspy.Failed):
-        files = [frame.file for stack in pyspy.dump(process.pid).values() for frame in stack]
-        for part, role in ROLE_OF_FILE.items():
-            if any(part in file for file in files):
-                return role
-    return phases.WORKER
+    files = _files_on_stack(process)
+    roles = (role for part, role in ROLE_OF_FILE.items() if any(part in file for file in files))
+    return next(roles, phases.WORKER)
 
 
-def _uses_rllib(job: LiveJob) -> bool:
-    if any(actor.role not in (phases.DRIVER, phases.WORKER) for actor in job.actors):
-        return True
-    for actor in job.actors:  # With local runners and learner, only the driver's stack tells.
-        with contextlib.suppress(pyspy.Failed):
-            if actor.role == phases.DRIVER:
-                stacks = pyspy.dump(actor.pid).values()
-                return any("ray/rllib/" in frame.file for stack in stacks for frame in stack)
-    return any(actor.role == phases.DRIVER for actor in job.actors)
-
-
-def _name(actors: list[Actor]) -> None:
+def _named(actors: list[Actor]) -> list[Actor]:
     """RLlib's own numbers cannot be read from outside, so actors are numbered by pid."""
     bases = [
         a.name if a.role == phases.WORKER and a.name else a.role.replace("_", " ") for a in actors
     ]
-    totals, seen = Counter(bases), Counter[str]()
+    totals, seen, named = Counter(bases), Counter[str](), []
     for actor, base in zip(actors, bases, strict=True):
         seen[base] += 1
         numbered = totals[base] > 1 or actor.role == phases.ENV_RUNNER
-        actor.name = f"{base} {seen[base]}" if numbered else base
+        named.append(replace(actor, name=f"{base} {seen[base]}" if numbered else base))
+    return named

@@ -9,7 +9,8 @@ from time import perf_counter_ns as clock
 
 from rltrace import phases, records
 from rltrace.capture import calibration, rundir
-from rltrace.capture.monitor import Monitor
+from rltrace.capture.collector import Collector
+from rltrace.capture.courier import Courier
 from rltrace.probe import start
 from rltrace.probe.job import Job
 from rltrace.probe.recorder import Recorder, recorder
@@ -36,19 +37,21 @@ def recording(directory: Path) -> Iterator[None]:
     rundir.write_manifest(
         raw, program=[program], argument_count=len(sys.argv[1:]), span_cost=calibration.span_cost()
     )
-    monitor = Monitor(raw)
-    start.start(Job(str(raw)).encode(), phases.DRIVER)
+    job, collector = Job(str(raw)), Collector(raw)
+    courier = Courier(job)
+    start.start(job.encode(), phases.DRIVER)
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         print(f"rltrace: {ALREADY_CONNECTED}", file=sys.stderr)
         recorder().problem(ALREADY_CONNECTED)
-    monitor.start()
+    collector.observe(stacks=False)
     status = 1
     try:
         yield
         status = 0
     finally:
         start.stop()
-        monitor.stop()
+        collector.stop()
+        courier.stop()
         rundir.write_ending(raw, status, clock())
         _freeze(raw)
 

@@ -12,13 +12,12 @@ from typing import IO, NamedTuple
 
 import rltrace.probe
 from rltrace.capture import calibration, family, rundir, signals
-from rltrace.capture.monitor import Monitor
-from rltrace.capture.sampler import Rota, Sampler
+from rltrace.capture.collector import Collector
+from rltrace.capture.courier import Courier
 from rltrace.probe import job
 
 BOOT = Path(rltrace.probe.__file__).with_name("boot")
 SECONDS_FOR_RAY_TO_END = 0.7
-STACKS_RATE = 50
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,6 @@ def launch(
         overridden=list(task.settings),
         calls=task.calls,
     )
-    monitor = Monitor(raw)
-    observers: list[Monitor | Sampler] = (
-        [monitor, Sampler(raw, Rota(raw), STACKS_RATE)] if task.stacks else [monitor]
-    )
     script = subprocess.Popen(
         [sys.executable, *program.target, *program.arguments],
         env=_environment(task),
@@ -73,18 +68,18 @@ def launch(
         preexec_fn=signals.sharing_our_fate(),
     )
     with signals.relayed_to(script) as received:
+        collector, courier = Collector(raw), Courier(task)
         with contextlib.suppress(OSError):
             rundir.write_manifest(raw, **manifest, span_cost=calibration.span_cost())
-        for observer in observers:
-            observer.start()
+            collector.observe(task.stacks)
         with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
             meanwhile(script)
         status = script.wait()
         ended = clock()
-        for observer in observers:
-            observer.stop()
+        collector.stop()
+        courier.stop()
         if status < 0:  # Ray had no chance to stop its cluster, parts of which would stay a minute.
-            family.end(monitor.cluster, SECONDS_FOR_RAY_TO_END)
+            family.end(collector.rays_processes, SECONDS_FOR_RAY_TO_END)
         rundir.write_ending(raw, status, ended)
     return Ending(status, bool(received))
 

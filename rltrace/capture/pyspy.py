@@ -1,5 +1,6 @@
 """Runs py-spy. Always non-blocking: it reads the target's memory, and never stops it."""
 
+import json
 import os
 import re
 import shutil
@@ -13,7 +14,6 @@ from pathlib import Path
 from time import perf_counter_ns as clock
 from typing import NamedTuple
 
-import orjson
 import psutil
 
 from rltrace.probe.start import YAMA
@@ -39,17 +39,28 @@ class Stretch(NamedTuple):
     stack: Stack
 
 
+# An environment that is not activated has its scripts off PATH.
+_folders = [
+    sysconfig.get_path("scripts"),
+    str(Path(sys.executable).parent),
+    os.environ.get("PATH", ""),
+]
+
+
+def installed() -> str | None:
+    return shutil.which("py-spy", path=os.pathsep.join(_folders))
+
+
+def install(path: Path, program: bytes) -> None:
+    path.write_bytes(program)
+    path.chmod(0o700)
+    _folders.insert(0, str(path.parent))
+
+
 def _program() -> str:
-    # An environment that is not activated has its scripts off PATH.
-    folders = [
-        sysconfig.get_path("scripts"),
-        str(Path(sys.executable).parent),
-        os.environ.get("PATH", ""),
-    ]
-    found = shutil.which("py-spy", path=os.pathsep.join(folders))
-    if not found:
-        raise Failed("py-spy is not installed; run `pip install py-spy`")
-    return found
+    if found := installed():
+        return found
+    raise Failed("py-spy is not installed; run `pip install py-spy`")
 
 
 def dump(pid: int) -> dict[str, Stack]:
@@ -66,7 +77,7 @@ def dump(pid: int) -> dict[str, Stack]:
                     Frame(frame["name"], frame["filename"], frame["line"])
                     for frame in reversed(thread["frames"])
                 )
-                for thread in orjson.loads(result.stdout)
+                for thread in json.loads(result.stdout)
             }
     raise Failed(_cause(pid, result.stderr))
 
@@ -114,7 +125,7 @@ class Recording:
         except subprocess.TimeoutExpired:
             self._process.kill()
             raise Failed("py-spy hung, and its samples are lost") from None
-        except (OSError, orjson.JSONDecodeError):
+        except (OSError, json.JSONDecodeError):
             if not psutil.pid_exists(self._pid):
                 return []
             raise Failed(_cause(self._pid, errors)) from None
@@ -124,7 +135,7 @@ class Recording:
     def _stretches(self, trace: bytes) -> Iterator[Stretch]:
         stacks: dict[int, list[Frame]] = defaultdict(list)
         changed: dict[int, int] = {}
-        for event in orjson.loads(trace):
+        for event in json.loads(trace):
             stack, now = stacks[event["tid"]], self._began + 1000 * event["ts"]
             since = changed.get(event["tid"], now)
             if now > since and len(stack) > 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import tempfile
 import threading
@@ -10,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import orjson
 import psutil
 
 from rltrace import phases, records
@@ -112,7 +112,7 @@ class Rota:
     def __call__(self) -> Targets:
         for directory in self._raw.glob(f"{records.PROCESS_PREFIX}*"):
             if directory.name not in self._working:
-                with contextlib.suppress(OSError, psutil.Error, orjson.JSONDecodeError):
+                with contextlib.suppress(OSError, psutil.Error, json.JSONDecodeError):
                     self._look_at(directory)
         by_role = defaultdict(list)
         for name, (role, process) in self._working.items():
@@ -126,9 +126,7 @@ class Rota:
 
     def _look_at(self, directory: Path) -> None:
         """Start-up is not worth sampling, so a process counts once it has begun its real work."""
-        notes = [
-            orjson.loads(line) for line in (directory / records.NOTES).read_bytes().splitlines()
-        ]
+        notes = [json.loads(line) for line in (directory / records.NOTES).read_bytes().splitlines()]
         if any(note.get("phase") in WORK or note.get("kind") == records.USER for note in notes):
             roles = [note["role"] for note in notes if "role" in note]
             self._working[directory.name] = (

@@ -40,26 +40,25 @@ def attach(
     """
     from rltrace import records
     from rltrace.analysis.collapse import Collapser
-    from rltrace.capture import attachment
     from rltrace.capture.landmarks import landmarks
     from rltrace.cli import jobs, results
     from rltrace.export import live
 
-    chosen = jobs.choose_job(job or next((int(word) for word in wanted if word.isdecimal()), None))
-    actors = jobs.select(jobs.actors_of(chosen)[0], wanted)
-    dumps, failures = jobs.dump_all({actor.name: actor.pid for actor in actors})
-    if not dumps:
-        raise UserError(
-            failures[0] if failures else "this job has no RLlib actor yet; try again in a moment"
-        )
-    if dump:
-        results.print_lines(live.dump(dumps, Collapser(landmarks()), all_frames))
-        for failure in failures:
-            click.echo(f"rltrace: {failure}", err=True)
-        return
-    directory = claim_directory(output, f"attach-{Path(chosen.script).stem}")
-    with results.progress(
-        f"sampling {len(actors)} processes for {duration:g} s; Ctrl-C ends it early"
-    ):
-        attachment.record(directory.resolve() / records.RAW, chosen.script, actors, duration)
+    pid = job or next((int(word) for word in wanted if word.isdecimal()), None)
+    with jobs.Machines() as machines:
+        chosen = jobs.choose_job(machines.jobs(), pid)
+        actors = jobs.select(jobs.actors_of(chosen)[0], wanted)
+        dumps, failures = machines.dumps(actors)
+        if not dumps:
+            raise UserError(
+                failures[0] if failures else "this job has no RLlib actor yet; try again"
+            )
+        if dump:
+            results.print_lines(live.dump(dumps, Collapser(landmarks()), all_frames))
+            for failure in failures:
+                click.echo(f"rltrace: {failure}", err=True)
+            return
+        directory = claim_directory(output, f"attach-{Path(chosen.script).stem}")
+        with results.progress(f"sampling for {duration:g} s; Ctrl-C ends it early"):
+            machines.record(directory.resolve() / records.RAW, chosen.script, actors, duration)
     results.show(directory, all_frames=all_frames)

@@ -58,7 +58,7 @@ class Viewer(ThreadingHTTPServer):
         names = "|".join(re.sub(r"\W", ".", name) for name in shown[:MAX_EXPANDED])
         commands = [
             {"id": "dev.perfetto.PinTracksByRegex", "args": ["^overview|^GPU .*utilisation"]},
-            {"id": "dev.perfetto.ExpandTracksByRegex", "args": [f"^({names}) [0-9]+$"]},
+            {"id": "dev.perfetto.ExpandTracksByRegex", "args": [f"^({names})( on .+)? [0-9]+$"]},
         ]
         arguments["startupCommands"] = json.dumps(commands)
         return f"{UI}#!/?{urlencode(arguments, quote_via=quote)}"

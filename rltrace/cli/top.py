@@ -15,4 +15,5 @@ def top(job: int | None, as_json: bool) -> None:
     """
     from rltrace.cli import jobs, table
 
-    table.show(jobs.choose_job(job, ask=not as_json), as_json)
+    with jobs.Machines() as machines:
+        table.show(machines, jobs.choose_job(machines.jobs(), job, ask=not as_json), as_json)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+import socket
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,8 +16,9 @@ from rltrace.analysis.collapse import Collapser
 from rltrace.analysis.findings import stuck
 from rltrace.analysis.words import duration
 from rltrace.capture import launcher
+from rltrace.capture.discovery import Actor
 from rltrace.capture.landmarks import landmarks
-from rltrace.cli import jobs
+from rltrace.cli.jobs import Machines
 from rltrace.export import live, text, verdicts
 from rltrace.export.tensorboard import Board
 from rltrace.model.read import read_run
@@ -75,6 +77,9 @@ def _account(training: Training, stalled: list[activity.Doing]) -> Iterator[Text
         where = " > ".join(each.phases)
         yield Text(f"  {each.process.name} has been in {where} for {duration(each.seconds)}")
     yield Text()
-    dumps, failures = jobs.dump_all({each.process.name: each.process.pid for each in stalled})
+    actors = [Actor(p.node, p.pid, p.role, p.name) for p in (each.process for each in stalled)]
+    dumps, failures = Machines().dumps(actors)
+    if any(actor.node != socket.gethostname() for actor in actors):
+        failures.append("For the stacks on other nodes: rltrace attach --dump")
     yield from live.dump(dumps, Collapser(landmarks()), all_frames=False)
     yield from text.paragraph(" ".join(failures[:1]))

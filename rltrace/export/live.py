@@ -24,8 +24,8 @@ class Row:
     role: str
     pid: int
     node: str
-    cpu: float | None  # cores
-    memory_bytes: int | None
+    cpu: float  # cores
+    memory_bytes: int
     gpu_memory_bytes: int | None
     phase: str | None  # None where it cannot be read
     phase_seconds: float | None
@@ -52,21 +52,23 @@ def table(title: str, rows: list[Row], paces: list[Pace]) -> Iterator[Text]:
         )
     yield Text()
     yield Text(f"{'':22}{'role':12}{'pid':>7}{'CPU':>6}{'memory':>8}{'GPU':>8}  phase", DIM)
-    for row in rows:
-        name = Text(row.name)
-        name.truncate(21, overflow="ellipsis", pad=True)
-        cpu = "?" if row.cpu is None else f"{row.cpu:.0%}"
-        memory, gpu = (size(n) if n else "-" for n in (row.memory_bytes, row.gpu_memory_bytes))
-        long = (
-            f" {duration(row.phase_seconds)}"
-            if row.phase_seconds and row.phase_seconds >= 1
-            else ""
-        )
-        line = Text.assemble(
-            name, f" {row.role:12}{row.pid:>7}{cpu:>6}{memory:>8}{gpu:>8}  {row.phase or '?'}{long}"
-        )
-        line.truncate(WIDTH + 10, overflow="ellipsis")
-        yield line
+    nodes = dict.fromkeys(row.node for row in rows)
+    for node in nodes:
+        yield from [Text(f"node {node}", BOLD)] * (len(nodes) > 1)
+        yield from (_line(row) for row in rows if row.node == node)
+
+
+def _line(row: Row) -> Text:
+    name = Text(row.name)
+    name.truncate(21, overflow="ellipsis", pad=True)
+    cpu = f"{row.cpu:.0%}"
+    memory, gpu = (size(n) if n else "-" for n in (row.memory_bytes, row.gpu_memory_bytes))
+    long = f" {duration(row.phase_seconds)}" if row.phase_seconds and row.phase_seconds >= 1 else ""
+    line = Text.assemble(
+        name, f" {row.role:12}{row.pid:>7}{cpu:>6}{memory:>8}{gpu:>8}  {row.phase or '?'}{long}"
+    )
+    line.truncate(WIDTH + 10, overflow="ellipsis")
+    return line
 
 
 def phase_in(stacks: Mapping[str, Stack], collapser: Collapser) -> str:

@@ -56,7 +56,9 @@ def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event
     taken = set(pids)
     free_tids = (tid for tid in tids if tid not in taken)  # Perfetto moves tid == pid to the top.
     for rank, (process, pid) in enumerate(zip(run.processes, pids, strict=False)):
-        yield from _named("process", pid, rank, process.name)
+        yield from _named(
+            "process", pid, rank, process.name + f" on {process.node}" * (len(run.nodes) > 1)
+        )
         for lane in process.lanes:
             thread = "" if lane.thread == "MainThread" else f"{lane.thread}: "
             tid = next(free_tids)
@@ -239,7 +241,10 @@ def _counters(counters: Mapping[str, Series], pid: int, prefix: str = "") -> Ite
 def _gauges(process: Process, pid: int) -> Iterator[Event]:
     for lane in process.lanes:
         for node, site in enumerate(lane.sites):
-            if site.kind == records.GAUGE and site.phase != records.STEPS_TRAINED:
+            if site.kind == records.GAUGE and site.phase in (
+                records.QUEUE_DEPTH,
+                records.STEPS_DROPPED,
+            ):
                 readings, sums = np.diff(lane.calls[:, node]), np.diff(lane.total[:, node]) * 1e9
                 read = readings > 0
                 unit = "batches" if site.phase == records.QUEUE_DEPTH else "per batch"

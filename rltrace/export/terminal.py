@@ -35,9 +35,11 @@ def report(summary: Summary, directory: str, command: str) -> Iterator[Text]:
         yield from _whole_run(summary)
     yield from _findings(summary, None, command)
     yield from _hot_lines(summary)
-    for node in summary.nodes:
+    for node in summary.nodes[: wording.MAX_ROWS]:
+        several = len(summary.nodes) > 1
+        yield from [Text(f"node {node.name}", BOLD)] * several
         for line in wording.resources(node):
-            yield from paragraph(line)
+            yield from paragraph(line, indent=2 * several)
     for line in wording.caveats(summary):
         yield from paragraph(line, ALERT)
     yield Text()
@@ -73,6 +75,13 @@ def _training(training: TrainingSummary) -> Iterator[Text]:
         yield from _pipeline(typical.pipeline)
     for stage in typical.stages:
         yield from _stage(stage, typical, training)
+    if len(typical.nodes) > 1:
+        yield Text()
+        for node in typical.nodes[: wording.MAX_ROWS]:
+            yield _row(f"node {node.node}", "busy", node.busy, "", PLAIN_COLOUR, BOLD)
+            busy = f"; busy {wording.busy_during(node)}" * bool(node.busy_during and node.roles)
+            yield from paragraph(wording.who_is_on(node) + busy, DIM, indent=2)
+        yield from paragraph(wording.transfers(typical))
 
 
 def _apart(training: TrainingSummary, typical: Typical) -> str:

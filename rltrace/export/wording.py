@@ -7,7 +7,15 @@ from rltrace import phases
 from rltrace.analysis import paths
 from rltrace.analysis.breakdown import Part, PhaseShare, StageShare
 from rltrace.analysis.findings.evidence import WORTHWHILE, Finding
-from rltrace.analysis.summary import NodeSummary, Pipeline, ProcessSummary, Summary, TrainingSummary
+from rltrace.analysis.nodes import NodeShare
+from rltrace.analysis.summary import (
+    NodeSummary,
+    Pipeline,
+    ProcessSummary,
+    Summary,
+    TrainingSummary,
+    Typical,
+)
 from rltrace.analysis.words import counted, duration, factor, number, percent, size
 
 SMALLEST_STAGE = 0.0005
@@ -137,6 +145,27 @@ def resources(node: NodeSummary) -> Iterator[str]:
             "power unknown" if watts is None else f"{watts:.0f} W",
         ]
         yield f"GPU {gpu.index} ({gpu.name}): {', '.join(readings)}."
+
+
+def who_is_on(node: NodeShare) -> str:
+    roles = (
+        role.replace("_", " ") if count == 1 else counted(count, role.replace("_", " "))
+        for role, count in node.roles.items()
+    )
+    return ", ".join(roles) or "nothing"
+
+
+def busy_during(node: NodeShare) -> str:
+    shown = [stage for stage in (paths.SAMPLING, paths.LEARNING) if stage in node.busy_during]
+    return ", ".join(f"{percent(node.busy_during[stage])} in {stage}" for stage in shown)
+
+
+def transfers(typical: Typical) -> str:
+    moved = (
+        f"{what} {size(each.bytes)} in {duration(each.seconds)}"
+        for what, each in typical.transfers.items()
+    )
+    return f"Moved in an iteration: {', '.join(moved)}."
 
 
 def caveats(summary: Summary) -> Iterator[str]:

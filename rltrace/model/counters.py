@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rltrace import records
+from rltrace.model.clock import Clock
 from rltrace.model.files import NANOSECOND, parse_log, read_bytes, read_notes
 from rltrace.model.run import Gpu, Node, Series
 
@@ -27,12 +28,12 @@ class Monitored:
     problems: list[str]
 
 
-def read_monitor(directory: Path, began: int) -> Monitored | None:
+def read_monitor(directory: Path, clock: Clock) -> Monitored | None:
     notes = read_notes(directory)
     if not notes or "node" not in notes[0]:
         return None
     log = parse_log(read_bytes(directory / records.COUNTERS))
-    log = log[log["a"] >= began]
+    log = log[clock.seconds(log["a"]) >= 0]
     log = log[np.lexsort((log["a"], log["subject"]))]
     numbers = np.ascontiguousarray(log["subject"])
     by_owner: dict[str | int, dict[str, Series]] = defaultdict(dict)
@@ -41,7 +42,7 @@ def read_monitor(directory: Path, began: int) -> Monitored | None:
             first, last = np.searchsorted(numbers, [note["counter"], note["counter"] + 1])
             if len(samples := log[first:last]):
                 by_owner[note["of"]][note["name"]] = Series(
-                    (samples["a"] - began) * NANOSECOND,
+                    clock.seconds(samples["a"]),
                     samples["b"] * TO_BASE_UNIT.get(note["name"], 1.0),
                 )
     node = Node(

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rltrace import records
+from rltrace.model.clock import Clock
 from rltrace.model.files import NANOSECOND, parse_log
 from rltrace.model.run import SPAN_COLUMNS, Floats, Lane
 from rltrace.records import Site
@@ -16,9 +17,9 @@ Integers = NDArray[np.int64]
 
 
 def decode_lane(
-    content: bytes, thread: str, sites: Mapping[int, Site], began: int, last_seen: float
+    content: bytes, thread: str, sites: Mapping[int, Site], clock: Clock, last_seen: float
 ) -> Lane | None:
-    """`began` is the launch, in clock units; spans still open are taken to end at `last_seen`."""
+    """Spans still open are taken to end at `last_seen`."""
     if len(content) < records.TABLE_BYTES:
         return None
     slots = np.frombuffer(content, "<i8", records.MAX_NODES * records.SLOT_FIELDS)
@@ -28,9 +29,7 @@ def decode_lane(
     log = parse_log(memoryview(content)[records.TABLE_BYTES :])
     log = log[(log["type"] == records.TICK) | (log["subject"] < len(parents))]
 
-    def seconds(times: Integers) -> Floats:
-        return np.asarray((times - began) * NANOSECOND, float)
-
+    seconds = clock.seconds
     is_tick = _ticks(log, len(parents))
     ticks = log[is_tick]
     if not len(ticks) or len(parents) == 1:

@@ -1,22 +1,20 @@
 """Assembles a Run from a run directory."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from rltrace import phases, records
+from rltrace import records
 from rltrace.errors import UserError
 from rltrace.model import roster
-from rltrace.model.counters import read_monitor
+from rltrace.model.counters import Monitored
 from rltrace.model.files import NANOSECOND, Note, parse_note, read_bytes
-from rltrace.model.lanes import decode_lane
+from rltrace.model.machines import causal_shift, machines_of, read_machine
 from rltrace.model.roster import Entry
-from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Series, Training
-from rltrace.model.stacks import close_up, read_samples
+from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Training
+from rltrace.model.stacks import Sampled
 from rltrace.records import Site
 
 
@@ -55,31 +53,28 @@ def _read(directory: Path, manifest: Note) -> Run:
     raw, began = directory / records.RAW, manifest["began"]
     ending = parse_note(read_bytes(raw / records.ENDING))
     ended = (ending["ended"] - began) * NANOSECOND if ending else 0
-    monitors = [
-        read_monitor(path, began) for path in sorted(raw.glob(f"{records.MONITOR_PREFIX}*"))
-    ]
-    monitored = [monitor for monitor in monitors if monitor]
-    counters = {name: series for m in monitored for name, series in m.processes.items()}
-
-    sampled = read_samples(raw, began)
-
-    found = (roster.read_entry(path) for path in raw.glob(f"{records.PROCESS_PREFIX}*"))
-    entries = sorted(filter(None, found), key=lambda entry: entry.facts["began"])
+    machines = machines_of(raw, began)
+    born = {e: float(m.clock.seconds(e.facts["began"])) for m in machines for e in m.entries}
+    entries = sorted(born, key=born.__getitem__)
     roster.relate(entries)
     labels = roster.label_trainings(entries)
     roster.name(entries, labels)
-
     roles = {entry.facts.get("actor"): entry.role for entry in entries}
+
     processes: dict[Entry, Process] = {}
-    for entry in reversed(entries):  # Children before their parents.
-        own_counters = counters.get(entry.directory.name, {})
-        seen = [series.times[-1] for series in own_counters.values()]
-        last_seen = max([*seen, ended if entry.role == phases.DRIVER else 0])
-        children = tuple(processes[child] for child in entry.children)
-        processes[entry] = replace(
-            _process(entry, roles, own_counters, children, began, last_seen),
-            sampled=tuple(sampled.threads[entry.directory.name]),
-        )
+    monitored: list[Monitored] = []
+    sampled: list[Sampled] = []
+    at_home: list[Process] = []
+    for machine in machines:
+        contents = read_machine(machine, roles, ended)
+        if shift := causal_shift(list(contents.processes.values()), at_home):
+            contents = read_machine(
+                replace(machine, clock=machine.clock.later_by(shift)), roles, ended
+            )
+        processes |= contents.processes
+        monitored += filter(None, [contents.monitored])
+        sampled.append(contents.sampled)
+        at_home = at_home or list(processes.values())
     entries.sort(key=lambda entry: roster.display_order(entry, list(labels)))
 
     def noted(key: str) -> list[Note]:
@@ -118,13 +113,13 @@ def _read(directory: Path, manifest: Note) -> Run:
         attached=manifest.get("attached", False),
         debugged=bool(noted("debugger")),
         calls_phase=manifest.get("calls"),
-        landmarks=sampled.landmarks,
+        landmarks={key: phase for each in sampled for key, phase in each.landmarks.items()},
         untraced_actors=tuple(untraced.values()),
         missing_hooks=tuple(sorted({note["missing"] for note in noted("missing")})),
         problems=(
             *(f"{e.name}: {note['problem']}" for e in entries for note in e.noted("problem")),
-            *(problem for monitor in monitored for problem in monitor.problems),
-            *sampled.problems,
+            *(problem for each in monitored for problem in each.problems),
+            *(problem for each in sampled for problem in each.problems),
         ),
     )  # fmt: skip
 
@@ -136,40 +131,6 @@ def _is_running(launcher: Note) -> bool:
         return bool(same and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return False
-
-
-def _process(
-    entry: Entry,
-    roles: Mapping[str | None, str],
-    counters: Mapping[str, Series],
-    children: tuple[Process, ...],
-    began: int,
-    last_seen: float,
-) -> Process:
-    def saying_whom(site: Site) -> Site:
-        role = roles.get(site.peer)
-        return site._replace(detail=roster.ROLE_NAMES[role]) if role and not site.detail else site
-
-    sites = {number: saying_whom(site) for number, site in entry.sites.items()}
-    lanes = []
-    for note in entry.noted("lane"):
-        content = read_bytes(entry.directory / f"{records.LANE_PREFIX}{note['lane']:d}.bin")
-        thread = re.sub(r"^Dummy-\d+$", "actor thread", note["thread"])
-        if lane := decode_lane(content, thread, sites, began, last_seen):
-            notes = (each for each in entry.noted("closeup") if each["closeup"] == note["lane"])
-            lanes.append(replace(lane, close_ups=tuple(close_up(each, began) for each in notes)))
-    return Process(
-        name=entry.name,
-        role=entry.role,
-        node=entry.facts["node"],
-        pid=entry.facts["pid"],
-        actor=entry.facts.get("actor", ""),
-        lanes=tuple(lanes),
-        counters=counters,
-        models={note["model"]: note for note in entry.noted("model")},
-        children=children,
-        sampled=(),
-    )
 
 
 def _training(note: Note, label: str, process: Process, actors: tuple[Process, ...]) -> Training:

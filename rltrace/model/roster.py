@@ -140,8 +140,15 @@ def _numbered(names: list[str]) -> list[str]:
     return numbered
 
 
-def display_order(entry: Entry, trainings: list[TrainingKey]) -> tuple[int, ...]:
+def display_order(entry: Entry, trainings: list[TrainingKey]) -> tuple[Any, ...]:
+    """By training, then by machine, then by role."""
     own = (entry, entry.trainings[0]["training"]) if entry.trainings else entry.works_for
     training = trainings.index(own) if own in trainings else len(trainings)
     first = entry.role == phases.DRIVER
-    return not first, training, phases.ROLES.index(entry.role), entry.facts.get("index") or 0
+    return (
+        not first,
+        training,
+        entry.directory.parent.name.removeprefix("raw").zfill(12),
+        phases.ROLES.index(entry.role),
+        entry.facts.get("index") or 0,
+    )

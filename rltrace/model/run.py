@@ -212,6 +212,9 @@ class Node:
     counters: Mapping[str, Series]
     gpus: tuple[Gpu, ...]
     no_gpu: str | None  # why there is none
+    clock_uncertainty: float = 0.0
+    complete: bool = True  # False if its last records were never fetched
+    ray_cpus: float | None = None
 
     @property
     def cores(self) -> float:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 VARIABLE = "RLTRACE_JOB"
+ADDRESS_FILE = "address"  # It appears in raw/ when the script joins a running cluster.
 STEADY_FILE = "steady"  # It appears in raw/ when the warm-up is over.
 STOP_FILE = "stop"  # In a trial run, its appearance in raw/ ends training as --iterations does.
 
@@ -20,6 +21,7 @@ class Job:
     calls: str | None = None  # the phase to trace every call in
     torch: bool = False
     tensorboard: bool = False
+    token: str = field(default_factory=lambda: os.urandom(8).hex())  # names scratch folders
     launcher: int = field(default_factory=os.getpid)
 
     current: ClassVar["Job"]

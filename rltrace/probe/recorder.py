@@ -7,13 +7,14 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter_ns as clock
-from typing import Any
+from typing import Any, NoReturn
 
 from rltrace import records
 from rltrace.probe.lane import UNTIMED, Lane, Node, Untimed
 from rltrace.probe.store import Log, append_note, open_table
 from rltrace.records import Site
 
+USAGE_ERROR = 2
 MAX_LANES = 128  # threads recording at once; each holds two file descriptors
 MAX_SITES = 20_000
 MAX_PROBLEMS = 50
@@ -70,6 +71,11 @@ class Recorder:
         changed = self._noted.get(topic) != state
         self._noted[topic] = state
         return changed
+
+    def refuse(self, message: str) -> NoReturn:
+        """End the script before it trains. The launcher prints the message."""
+        self.note(refused=message)
+        raise SystemExit(USAGE_ERROR)
 
     def problem(self, text: str) -> None:
         """Tell the report, once, about something that went unrecorded."""

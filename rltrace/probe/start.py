@@ -5,6 +5,7 @@ import contextlib
 import functools
 import gc
 import os
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -20,10 +21,14 @@ PR_SET_PTRACER = 0x59616D61
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
-def start(encoded_job: str, role: str) -> None:
+def start(encoded_job: str, role: str, raw: str | None = None) -> None:
+    """`raw` is where to record instead of in the job's, which is on another machine."""
     if Recorder.current and Recorder.current.raw:
         return
-    Job.current = Job.decode(encoded_job)
+    job = Job.decode(encoded_job)
+    Job.current = (
+        job if raw in (None, job.raw) else replace(job, raw=raw or "", launcher=os.getppid())
+    )
     _record_to(Path(Job.current.raw))
     recorder().note(role=role)
     if role == phases.DRIVER:
@@ -67,7 +72,10 @@ def _after_fork() -> None:
 
 
 def _allow_sampling() -> None:
-    """Under Yama only ancestors may read a process; name the launcher, whose child py-spy is."""
+    """Under Yama only ancestors may read a process; name an ancestor of py-spy.
+
+    That is the launcher; on another machine, the raylet, which starts the collector.
+    """
     with contextlib.suppress(OSError, ImportError):
         if YAMA.exists():
             import ctypes

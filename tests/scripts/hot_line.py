@@ -3,6 +3,7 @@
 While the file `hang` exists, the env hangs instead.
 """
 
+import os
 import sys
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ import ray
 from parts import Slow
 from scenarios import small_ppo
 
+HANG = Path(os.environ.get("HANG", "hang"))
 MATRIX = np.random.default_rng(0).random((150, 150))
 
 
@@ -21,7 +23,7 @@ class Physics(Slow):
         return super().step(action)
 
     def advance(self):
-        while Path("hang").exists():
+        while HANG.exists():
             time.sleep(0.2)  # the stuck line
         return self.solve()
 
@@ -30,7 +32,7 @@ class Physics(Slow):
         return np.linalg.eigvals(scaled)  # the hot line
 
 
-ray.init(num_cpus=4)
+ray.init(num_cpus=None if "RAY_ADDRESS" in os.environ else 4)
 config = small_ppo(int((sys.argv[2:] or [1])[0]), Physics, seconds=0.001)
 algorithm = config.training(train_batch_size_per_learner=100).build_algo()
 for iteration in range(int(sys.argv[1])):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rltrace.analysis import samples
 from rltrace.analysis.budget import Budget
-from rltrace.analysis.findings import lines, schedule, shares, stuck, trends
+from rltrace.analysis.findings import lines, machines, schedule, shares, stuck, trends
 from rltrace.analysis.findings.evidence import Evidence, Finding
 from rltrace.model.run import Run
 
@@ -15,7 +15,7 @@ RULES = (
     shares.slow_callback, shares.small_inference_batch, shares.learner_bound, shares.sync_cost,
     shares.evaluation_cost, schedule.straggler, schedule.sample_timeout, schedule.oversubscribed,
     schedule.idle_cores, schedule.starved_learner, schedule.dropped_batches, trends.slowdown,
-    trends.memory_growth,
+    trends.memory_growth, machines.idle_node, machines.slow_node,
 )  # fmt: skip
 
 SLOW_SAMPLING = ("slow-env", "slow-reset", "slow-inference", "slow-connector", "slow-callback")
@@ -25,6 +25,7 @@ EXPLAINS = {
     "sample-timeout": (*SLOW_SAMPLING, "straggler", "idle-cores", "small-inference-batch"),
     "stall": (*SLOW_SAMPLING, "straggler", "learner-bound"),
     "slowdown": (*SLOW_SAMPLING, "learner-bound", "sync-cost"),
+    "slow-node": ("straggler",),
     "straggler": (*SLOW_SAMPLING, "idle-cores"),
     "starved-learner": (*SLOW_SAMPLING, "idle-cores", "small-inference-batch"),
     "dropped-batches": ("learner-bound",),

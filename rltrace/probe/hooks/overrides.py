@@ -4,20 +4,13 @@ import copy
 import difflib
 import sys
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any
 
 from rltrace import records
 from rltrace.probe.job import Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import recorder
 from rltrace.probe.timing import Call, Hook
-
-USAGE_ERROR = 2
-
-
-def _refuse(message: str) -> NoReturn:
-    recorder().note(refused=message)
-    raise SystemExit(USAGE_ERROR)
 
 
 def _checked(key: str, value: Any, current: Any) -> Any:
@@ -46,7 +39,7 @@ def _checked(key: str, value: Any, current: Any) -> Any:
     else:
         return value
     if not fits:
-        _refuse(f"--set {key}={value} is not valid; {key} takes {wanted}")
+        recorder().refuse(f"--set {key}={value} is not valid; {key} takes {wanted}")
     return value
 
 
@@ -61,12 +54,14 @@ def _changes(algorithm_class: Any, values: dict[str, Any]) -> dict[str, Any]:
         elif name not in names:
             nearest = difflib.get_close_matches(name, [*names, records.TORCH_THREADS], 1, 0)[0]
             algorithm = algorithm_class.__name__
-            _refuse(f"--set {name}: {algorithm} has no such setting; did you mean {nearest}?")
+            recorder().refuse(
+                f"--set {name}: {algorithm} has no such setting; did you mean {nearest}?"
+            )
         elif member:
             members = changes.get(names[name], values[names[name]])
             members = members if isinstance(members, dict) else getattr(members, "__dict__", None)
             if members is None:
-                _refuse(f"--set {key}: {name} has no members; set it as a whole")
+                recorder().refuse(f"--set {key}: {name} has no members; set it as a whole")
             changes[names[name]] = {**members, member: value}
         else:
             changes[names[name]] = _checked(name, value, values[names[name]])
@@ -84,7 +79,7 @@ def _overridden(algorithm_class: Any, config: Any) -> Any:
     after = before.copy(copy_frozen=False)
     vars(after).update(changes)
     if (objection := _objection(after)) and not _objection(before):
-        _refuse(f"RLlib rejects the settings given with --set: {objection}")
+        recorder().refuse(f"RLlib rejects the settings given with --set: {objection}")
     if not isinstance(config, dict):
         return after
     # A dict may spell a setting without its underscore, which would then win.

@@ -50,6 +50,17 @@ def _submitted(call: Call, node: Untimed, result: Any) -> None:
             recorder().note(called=actor.hex(), class_name=class_name, training=training)
 
 
+def _packed(call: Call, _: Untimed, packed: Any) -> None:
+    inside = {node.site.phase for node in ancestors(recorder().lane().node)}
+    role = _identity.get("role")
+    if inside & {phases.STARTUP, phases.CHECKPOINT}:
+        return
+    if phases.SYNC in inside or role == phases.LEARNER:
+        recorder().gauge(records.WEIGHT_BYTES, packed.total_bytes)
+    elif phases.LEARN in inside or role in (phases.ENV_RUNNER, phases.AGGREGATOR):
+        recorder().gauge(records.SAMPLE_BYTES, packed.total_bytes)
+
+
 def _identify(actor: Any) -> None:
     if not _identity:
         roles = (ROLE_OF_BASE_CLASS.get(name) for name in base_names(actor))
@@ -114,6 +125,7 @@ HOOKS = (
          after=_submitted),
     Hook("ray._private.function_manager:FunctionActorManager._make_actor_method_executor",
          around=_timing_executors),
+    Hook(f"{SERIALIZER}.serialize", after=_packed),
     Hook(f"{SERIALIZER}.serialize", phases.SERIALIZE, "pack"),
     Hook(f"{SERIALIZER}.deserialize_objects", phases.SERIALIZE, "unpack"),
     Hook("ray._private.worker:Worker.put_object", phases.SERIALIZE, "ray.put"),

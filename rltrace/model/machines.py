@@ -1,0 +1,131 @@
+"""Reads what was recorded on one machine: in raw/ itself, or in its copy of another's."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rltrace import phases, records
+from rltrace.model import roster
+from rltrace.model.clock import Clock, measured_clock
+from rltrace.model.counters import Monitored, read_monitor
+from rltrace.model.files import read_bytes, read_notes
+from rltrace.model.lanes import decode_lane
+from rltrace.model.roster import Entry
+from rltrace.model.run import Process
+from rltrace.model.stacks import Sampled, close_up, read_samples
+from rltrace.records import Site
+
+
+@dataclass(frozen=True)
+class Machine:
+    directory: Path
+    clock: Clock
+    entries: list[Entry]
+    complete: bool  # False if its last records were never fetched
+    ray_cpus: float | None
+
+
+@dataclass(frozen=True)
+class Contents:
+    processes: dict[Entry, Process]
+    monitored: Monitored | None
+    sampled: Sampled
+
+
+def machines_of(raw: Path, began: int) -> list[Machine]:
+    def entries_in(directory: Path) -> list[Entry]:
+        return list(
+            filter(None, map(roster.read_entry, directory.glob(f"{records.PROCESS_PREFIX}*")))
+        )
+
+    machines = [Machine(raw, Clock(began), entries_in(raw), True, None)]
+    for copy in sorted(
+        raw.glob(f"{records.NODE_PREFIX}*"), key=lambda path: (len(path.name), path.name)
+    ):
+        notes = read_notes(copy)
+        if clock := measured_clock(notes, began):
+            complete = any("complete" in note for note in notes)
+            machines.append(
+                Machine(copy, clock, entries_in(copy), complete, notes[0].get("ray_cpus"))
+            )
+    return machines
+
+
+def _monitored(machine: Machine) -> Monitored | None:
+    folders = sorted(machine.directory.glob(f"{records.MONITOR_PREFIX}*"))
+    found = next(filter(None, (read_monitor(folder, machine.clock) for folder in folders)), None)
+    if not found:
+        return None
+    node = replace(
+        found.node,
+        clock_uncertainty=machine.clock.uncertainty,
+        complete=machine.complete,
+        ray_cpus=machine.ray_cpus,
+    )
+    return replace(found, node=node)
+
+
+def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float) -> Contents:
+    """`roles` is by actor id."""
+    monitored, sampled = _monitored(machine), read_samples(machine.directory, machine.clock)
+
+    def saying_whom(site: Site) -> Site:
+        role = roles.get(site.peer)
+        return site._replace(detail=roster.ROLE_NAMES[role]) if role and not site.detail else site
+
+    processes: dict[Entry, Process] = {}
+    for entry in sorted(machine.entries, key=lambda each: -each.facts["began"]):  # Children first.
+        counters = monitored.processes.get(entry.directory.name, {}) if monitored else {}
+        seen = [series.times[-1] for series in counters.values()]
+        last_seen = max([*seen, ended if entry.role == phases.DRIVER else 0])
+        sites = {number: saying_whom(site) for number, site in entry.sites.items()}
+        lanes = []
+        for note in entry.noted("lane"):
+            content = read_bytes(entry.directory / f"{records.LANE_PREFIX}{note['lane']:d}.bin")
+            thread = re.sub(r"^Dummy-\d+$", "actor thread", note["thread"])
+            if lane := decode_lane(content, thread, sites, machine.clock, last_seen):
+                notes = (each for each in entry.noted("closeup") if each["closeup"] == note["lane"])
+                lanes.append(
+                    replace(lane, close_ups=tuple(close_up(n, machine.clock) for n in notes))
+                )
+        processes[entry] = Process(
+            name=entry.name,
+            role=entry.role,
+            node=entry.facts["node"],
+            pid=entry.facts["pid"],
+            actor=entry.facts.get("actor", ""),
+            lanes=tuple(lanes),
+            counters=counters,
+            models={note["model"]: note for note in entry.noted("model")},
+            children=tuple(processes[child] for child in entry.children),
+            sampled=tuple(sampled.threads[entry.directory.name]),
+        )
+    return Contents(processes, monitored, sampled)
+
+
+def causal_shift(own: list[Process], others: list[Process]) -> float:
+    """The least that a machine's clock must move for no execution to start before its call."""
+
+    def starts(processes: list[Process], kind: str) -> dict[int, float]:
+        lanes = (lane for process in processes for lane in process.lanes)
+        spans = [
+            lane.spans_of([n for n, site in enumerate(lane.sites) if site.kind == kind])
+            for lane in lanes
+        ]
+        return {
+            tag: start for each in spans for start, tag in each[["start", "tag"]].tolist() if tag
+        }
+
+    def least_delay(callers: list[Process], callees: list[Process]) -> float:
+        sent, begun = starts(callers, records.CALL), starts(callees, records.TASK)
+        return min(
+            (start - sent[tag] for tag, start in begun.items() if tag in sent), default=np.inf
+        )
+
+    if not others:
+        return 0
+    margin = 1e-6
+    return max(margin - least_delay(others, own), 0) or min(least_delay(own, others) - margin, 0)
