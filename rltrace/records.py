@@ -34,6 +34,7 @@ TALLY = 3  # calls so far, time so far, worst since the last tick, node
 TICK = 4  # time, thread CPU time, rltrace's own time so far, 1 if the block was inspected
 VALUE = 5  # in COUNTERS: time, value, 0, counter; in SAMPLES: start, stack, length, thread
 CUT = 6  # like SPAN, for one that an interrupt or an exit unwound; it is no finished call
+DEVICE = 7  # start and end on the GPU, start on the host, node
 UNKNOWN = -1
 
 # Kinds of site. PLAIN and INSPECTED spans can occur on every step; the others are coarse.
@@ -91,6 +92,10 @@ NODE_MEMORY = "node memory"
 GPU_UTILISATION = "GPU utilisation"  # percent
 GPU_MEMORY = "GPU memory"
 GPU_POWER = "GPU power"  # milliwatts
+GPU_CLOCK = "GPU clock"  # of its multiprocessors, in MHz
+GPU_THROTTLE = "GPU throttle reasons"  # NVML's bit mask
+GPU_FOREIGN_MEMORY = "GPU memory of other programs"
+PROCESS_GPU_MEMORY = "GPU memory of the process"
 
 
 class Frame(NamedTuple):

@@ -24,11 +24,17 @@ class Process:
     def __init__(self, raw, clock, **identity):
         self.clock, self.now = clock, 1000
         self.recorder = Recorder(raw, lambda on: None)
-        self.recorder.note(**identity)
         clock.now = self.now
         this_thread.lane = None
         self.lane = self.recorder.lane()
+        self.recorder.note(**identity)
         this_thread.lane = None
+
+    def note_training(self, settings):
+        self.recorder.note(
+            training=1, algorithm="PPO", bases=["PPO"], of_trial=None, asynchronous=False,
+            settings=settings, ray_version="2.61.0",
+        )  # fmt: skip
 
     def spend(self, seconds):
         self.now += round(seconds * 1e9)
@@ -67,10 +73,7 @@ def run_directory(directory):
 def take_turns(make, step_seconds, iterations, rounds=1, steps=10, learn_seconds=0.05):
     """A synchronous algorithm; `step_seconds` has one env step time for each runner."""
     driver = make(role="driver")
-    driver.recorder.note(
-        training=1, algorithm="PPO", bases=["PPO"], of_trial=None, asynchronous=False,
-        settings={}, ray_version="2.61.0",
-    )  # fmt: skip
+    driver.note_training({})
     runners = []
     for index in range(1, len(step_seconds) + 1):
         runners.append(make(role="env_runner", actor=f"r{index}", index=index))

@@ -1,3 +1,5 @@
+import itertools
+import statistics
 import subprocess
 
 import pytest
@@ -6,9 +8,12 @@ from harness import ROOT, record
 from rltrace.capture.machine import cpu_quota
 
 BUSY = """
-import time
+import os, time
+open("pid", "w").write(str(os.getpid()))
 ballast = b"x" * 200_000_000
 while time.process_time() < 0.5: pass
+time.sleep(0.7)
+open("lost", "w")
 time.sleep(0.7)
 """
 
@@ -25,7 +30,8 @@ def fake_driver(tmp_path_factory):
 def run(tmp_path_factory, fake_driver):
     folder = tmp_path_factory.mktemp("busy")
     (folder / "train.py").write_text(BUSY)
-    return record(folder, "train.py", env=fake_driver)
+    files = {"FAKE_PID_FILE": str(folder / "pid"), "FAKE_LOST_FILE": str(folder / "lost")}
+    return record(folder, "train.py", env=fake_driver | files)
 
 
 def counter_values(run, name):
@@ -45,6 +51,35 @@ def test_an_unsupported_counter_is_unknown_not_zero(run):
     assert counter_values(run, "GPU 1 utilisation") == set()
     assert run.summary["nodes"][0]["gpus"][1]["mean_utilisation"] is None
     assert 'GPU 1 utilisation is unknown: NVML says "Not Supported"' in run.result.stderr
+
+
+def times_of(run, name):
+    return [
+        event["ts"] / 1e6 for event in run.events if event["ph"] == "C" and event["name"] == name
+    ]
+
+
+def test_the_drivers_own_samples_are_used_where_it_has_them(run):
+    times = times_of(run, "GPU 0 utilisation")
+    assert statistics.median(b - a for a, b in itertools.pairwise(times)) == pytest.approx(
+        0.02, abs=0.002
+    )
+    assert 0 < times[0] < times[-1] < run.summary["seconds"] + 1
+    assert counter_values(run, "GPU 2 utilisation") == {77}
+    assert counter_values(run, "GPU 0 clock") == {1410}
+    assert counter_values(run, "GPU 0 throttle reasons") == {4}
+
+
+def test_memory_by_process_is_known_only_where_pids_match(run):
+    assert run.process("driver")["peak_gpu_memory_bytes"] == 2e9
+    assert counter_values(run, "GPU 0 memory of other programs") == {3000}
+    for mig_or_foreign_pids in (1, 2):
+        assert counter_values(run, f"GPU {mig_or_foreign_pids} memory of other programs") == set()
+
+
+def test_a_lost_gpu_is_told_and_the_others_go_on(run):
+    assert "GPU 2 was lost during the run" in run.result.stderr
+    assert times_of(run, "GPU 2 power")[-1] < times_of(run, "GPU 0 power")[-1]
 
 
 def test_cpu_and_memory_of_the_process(run):

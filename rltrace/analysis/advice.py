@@ -20,6 +20,7 @@ METHOD_OF_WORD = {
     "num_learners": "learners",
     "pus_per_learner": "learners",
     "aggregator": "learners",
+    "num_gpus": "resources",
 }
 
 

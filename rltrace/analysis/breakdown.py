@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rltrace import phases, records
-from rltrace.analysis import estimates, paths, totals
+from rltrace.analysis import estimates, gpu, paths, totals
 from rltrace.analysis.budget import Budget
 from rltrace.model.run import CallPath
 
@@ -28,6 +28,7 @@ class PhaseShare:
     mean_seconds: float | None  # of one call, children included
     max_seconds: float | None
     parts: list[Part]
+    gpu_seconds: float | None = None  # estimated, for one of those who work on it
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,24 @@ def _phase_share(
 ) -> PhaseShare:
     parts = [Part(name, seconds, False) for name, seconds in details.items() if name]
     parts += [Part(name, seconds, True) for name, seconds in inside.items()]
-    parts.sort(key=lambda part: -part.seconds)
     seconds, calls = sum(details.values()), calls_of(budget, stage, phase)
+
+    def is_this(path: CallPath) -> bool:
+        return (paths.stage_of(path), path[-1].phase) == (stage, phase) and paths.is_outermost(path)
+
+    timed = filter(None, (gpu.device_time(budget, [each], is_this) for each in gpu.on_gpu(budget)))
+    on_gpu = max(timed, key=lambda each: each.device, default=None)
+    if on_gpu and on_gpu.waiting:
+        parts.append(Part("waiting for the GPU", min(on_gpu.waiting, seconds), True))
+    parts.sort(key=lambda part: -part.seconds)
+    gpu_seconds = on_gpu.device if on_gpu and phase in gpu.COMPUTE else None
     # For these, the budget holds only what is left of a call, so a time per call would mislead.
     if not calls.calls or phase in (phases.LEARN, phases.LEARN_BATCH, phases.WAIT, phases.OTHER):
-        return PhaseShare(phase, seconds, None, None, None, parts)
-    mean = calls.seconds / calls.calls
-    per_iteration = calls.calls / len(budget.intervals)
-    return PhaseShare(phase, seconds, per_iteration, mean, max(mean, calls.max_seconds), parts)
+        return PhaseShare(phase, seconds, None, None, None, parts, gpu_seconds)
+    mean, per_iteration = calls.seconds / calls.calls, calls.calls / len(budget.intervals)
+    return PhaseShare(
+        phase, seconds, per_iteration, mean, max(mean, calls.max_seconds), parts, gpu_seconds
+    )
 
 
 def _idle_during(budget: Budget, stage: str, seconds: float) -> list[str]:

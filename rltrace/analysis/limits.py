@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 
-from rltrace import records
+from rltrace import phases, records
 from rltrace.analysis import paths, pipeline
+from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.findings.evidence import without
-from rltrace.analysis.words import duration, factor, percent
+from rltrace.analysis.prediction import costs
+from rltrace.analysis.prediction.layout import current_layout
+from rltrace.analysis.words import counted, duration, factor, percent
 from rltrace.model.run import Run
 
 LITTLE_GAIN = 1.5
+GPU_CALL_SECONDS = 2e-4  # an assumption, not a measurement
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ def limits_of(run: Run, budget: Budget) -> Limits:
         remarks.append(
             f"A faster learner or GPU can gain at most {factor(learner)}, as {why_learner}."
         )
+    remarks += _on_gpu_rollouts(run, budget)
     idle = _idle_core_seconds(run, budget)
     if overlap and idle is not None and sampling and learning:
         remarks.append(
@@ -60,6 +65,24 @@ def limits_of(run: Run, budget: Budget) -> Limits:
             f"overlapping them, as APPO does, can gain at most {factor(overlap)}."
         )
     return Limits(runners, learner, overlap, idle, remarks if budget.steps_per_second else [])
+
+
+def _on_gpu_rollouts(run: Run, budget: Budget) -> list[str]:
+    """Only the layers would move to the GPU, and each call would add launches and two copies."""
+    layers = costs.layers_of(budget, phases.SAMPLE)
+    has_gpu = run.cluster.get("GPU") or any(node.gpus for node in run.nodes)
+    calls = calls_of(budget, paths.SAMPLING, phases.INFERENCE)
+    if not has_gpu or not layers.timings or not calls.calls:
+        return []
+    share = budget.spent(lambda path: paths.phase_of(path) == phases.INFERENCE) / budget.seconds
+    rows = current_layout(run, budget.training).envs
+    per_call = calls.seconds / calls.calls
+    saved = min(layers.seconds(rows), per_call) - GPU_CALL_SECONDS
+    gain = without(share * saved / per_call)
+    facts = f"inference takes {percent(share)}, at {counted(rows, 'row')} a call"
+    if gain < 1.1:
+        return [f"Rollouts on a GPU would not pay: {facts}."]
+    return [f"Rollouts on a GPU could gain up to {factor(gain)}: {facts}."]
 
 
 def _idle_core_seconds(run: Run, budget: Budget) -> float | None:

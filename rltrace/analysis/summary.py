@@ -14,6 +14,7 @@ from rltrace.analysis.breakdown import StageShare, breakdown, calls_of
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.findings import findings_of, is_long_enough
 from rltrace.analysis.findings.evidence import Finding
+from rltrace.analysis.gpu import GpuUse, gpu_uses
 from rltrace.analysis.limits import Limits, limits_of
 from rltrace.analysis.nodes import NodeShare, Transfer, node_shares, transfers
 from rltrace.analysis.words import duration
@@ -41,6 +42,8 @@ class ProcessSummary:
     unfinished: list[Unfinished]  # outermost first
     cpu_seconds: float | None
     peak_memory_bytes: float | None
+    peak_gpu_memory_bytes: float | None  # as NVML sees it
+    torch_peak_bytes: Mapping[str, float]  # of tensors on the GPU, by stage
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Typical:
     tracing_cost: float
     nodes: list[NodeShare]
     transfers: dict[str, Transfer]
+    gpus: list[GpuUse]
 
 
 @dataclass(frozen=True)
@@ -185,6 +189,8 @@ def _process(run: Run, process: Process) -> ProcessSummary:
         unfinished=unfinished,
         cpu_seconds=_peak(process, records.PROCESS_CPU),
         peak_memory_bytes=_peak(process, records.PROCESS_MEMORY),
+        peak_gpu_memory_bytes=_peak(process, records.PROCESS_GPU_MEMORY),
+        torch_peak_bytes=process.torch_peaks,
     )
 
 
@@ -248,6 +254,7 @@ def _typical(run: Run, budget: Budget) -> Typical:
         tracing_cost=estimates.tracing_cost(run, budget),
         nodes=node_shares(run, budget),
         transfers=transfers(budget),
+        gpus=gpu_uses(run, budget),
     )
 
 
@@ -292,14 +299,14 @@ def _notes(run: Run) -> list[str]:
     notes = list(run.problems)
     for name, count in Counter(run.untraced_actors).items():
         notes.append(
-            f"{count} {name} actor{'s' * (count > 1)} not traced: never started, on a node out of reach, "
-            "or given a worker_process_setup_hook of its own"
+            f"{count} {name} actor{'s' * (count > 1)} not traced: never started, "
+            "on a node out of reach, or given a worker_process_setup_hook of its own"
         )
     for node in run.nodes if not run.live else ():
         if not node.complete:
             last = max((series.times[-1] for series in node.counters.values()), default=0)
             notes.append(
-                f"node {node.name} was lost; its records end {duration(run.seconds - last)} before the run's"
+                f"node {node.name} was lost; its last {duration(run.seconds - last)} are missing"
             )
     if run.debugged:
         notes.append("a debugger was attached, which distorts the timings; measure without it")

@@ -55,11 +55,18 @@ class Monitor:
         while True:
             stopping = self._stopping.is_set()
             self._discover()
-            for name, owner, value in (*self._of_node(), *self._of_processes(), *gpus.read()):
-                self._log.append(records.VALUE, self._number(name, owner), clock(), value, 0)
+            interval = FIRST_INTERVAL * 2 ** (self._log.size / INTERVAL_DOUBLES_EVERY)
+            pids = {process.pid: name for name, process in self._alive.items()}
+            of_hosts = [
+                (*reading, clock())
+                for source in (self._of_node, self._of_processes)
+                for reading in source()
+            ]
+            for name, owner, value, time in (*of_hosts, *gpus.read(pids, interval)):
+                self._log.append(records.VALUE, self._number(name, owner), time, value, 0)
             if stopping:
                 return
-            self._stopping.wait(FIRST_INTERVAL * 2 ** (self._log.size / INTERVAL_DOUBLES_EVERY))
+            self._stopping.wait(interval)
 
     def _discover(self) -> None:
         for directory in self._raw.glob(f"{records.PROCESS_PREFIX}*"):

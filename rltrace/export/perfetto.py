@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 
 from rltrace import records
-from rltrace.analysis import overview, samples
+from rltrace.analysis import gpu, overview, samples
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.collapse import Collapser
 from rltrace.export import slices, stack_events
@@ -31,6 +31,10 @@ COUNTER_TRACKS = {
     records.GPU_UTILISATION: ("utilisation", "%", 1),
     records.GPU_MEMORY: ("memory", "MB", 1 / MEGABYTE),
     records.GPU_POWER: ("power", "W", 1),
+    records.GPU_CLOCK: ("clock", "MHz", 1),
+    records.GPU_THROTTLE: ("throttle reasons", "NVML bit mask", 1),
+    records.GPU_FOREIGN_MEMORY: ("memory of other programs", "MB", 1 / MEGABYTE),
+    records.PROCESS_GPU_MEMORY: ("GPU memory", "MB", 1 / MEGABYTE),
 }
 RUNNING_TOTALS = (records.PROCESS_CPU, records.NODE_CPU)
 
@@ -68,14 +72,15 @@ def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event
             tid = next(free_tids)
             yield from _named("thread", pid, tid, f"{thread}summed by phase")
             yield from _sums(lane, pid, tid)
+            yield from _device(lane, f"{thread}GPU", pid, free_tids)
         yield from _samples(run, process, all_frames, pid, free_tids)
         yield from _counters(process.counters, pid)
         yield from _gauges(process, pid)
     for node, pid in zip(run.nodes, pids[len(run.processes) :], strict=True):
         yield from _named("process", pid, len(pids), f"node {node.name}")
         yield from _counters(node.counters, pid)
-        for gpu in node.gpus:
-            yield from _counters(gpu.counters, pid, f"GPU {gpu.index} ")
+        for card in node.gpus:
+            yield from _counters(card.counters, pid, f"GPU {card.index} ")
 
 
 def _pids(run: Run) -> list[int]:
@@ -182,6 +187,23 @@ def _template(lane: Lane, node: int) -> Event:
 def _slice(name: str, start: float, end: float, pid: int, tid: int, **args: Any) -> Event:
     ts, dur = _times(start, end)
     return {"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur, "args": args}
+
+
+def _device(lane: Lane, name: str, pid: int, tids: Iterator[int]) -> Iterator[Event]:
+    nodes = [
+        node
+        for node, path in enumerate(lane.paths)
+        if path and (gpu.is_compute(path) or gpu.is_copy(path) or path[-1].kind == records.USER)
+    ]
+    spans = lane.device_spans[np.isin(lane.device_spans["node"], nodes)]
+    if len(spans):
+        tid = next(tids)
+        yield from _named("thread", pid, tid, name)
+        for node, start, end, *_ in spans[
+            ~slices.straddlers(spans["start"], spans["end"])
+        ].tolist():
+            phase = "copy" if gpu.is_copy(lane.paths[node]) else slices.slice_name(lane, node)
+            yield _slice(f"{phase} (GPU)", start, end, pid, tid)
 
 
 def _close_ups(

@@ -75,6 +75,8 @@ def _training(training: TrainingSummary) -> Iterator[Text]:
         yield from _pipeline(typical.pipeline)
     for stage in typical.stages:
         yield from _stage(stage, typical, training)
+    for line in wording.gpu_use(typical):
+        yield from paragraph(line)
     if len(typical.nodes) > 1:
         yield Text()
         for node in typical.nodes[: wording.MAX_ROWS]:

@@ -7,6 +7,7 @@ from rltrace import phases
 from rltrace.analysis import paths
 from rltrace.analysis.breakdown import Part, PhaseShare, StageShare
 from rltrace.analysis.findings.evidence import WORTHWHILE, Finding
+from rltrace.analysis.gpu import idleness
 from rltrace.analysis.nodes import NodeShare
 from rltrace.analysis.summary import (
     NodeSummary,
@@ -82,7 +83,9 @@ def shown_phases(stage: StageShare, whole: float) -> list[PhaseShare]:
     """`other` always, so that its size is never a guess; none where the stage says it all."""
     if len(stage.phases) == 1 and stage.phases[0].phase in paths.WHOLE:
         return []
-    shown = [share for share in stage.phases if share.seconds >= SMALLEST_SHARE * whole][:MAX_ROWS]
+    shown = [
+        s for s in stage.phases if max(s.seconds, s.gpu_seconds or 0) >= SMALLEST_SHARE * whole
+    ][:MAX_ROWS]
     other = [s for s in stage.phases if s.phase == phases.OTHER and stage.stage == paths.REST]
     return shown + [share for share in other if share not in shown]
 
@@ -90,7 +93,7 @@ def shown_phases(stage: StageShare, whole: float) -> list[PhaseShare]:
 def label_and_parts(share: PhaseShare, whole: float) -> tuple[str, list[Part]]:
     label = LABELS.get(share.phase, share.phase)
     parts = [part for part in share.parts if part.seconds >= SMALLEST_PART * whole]
-    if parts and parts[0].seconds > 0.99 * share.seconds:
+    if parts and not parts[0].estimated and parts[0].seconds > 0.99 * share.seconds:
         label += f": {parts.pop(0).name}"
     return label, parts[:MAX_PARTS]
 
@@ -102,6 +105,9 @@ def idle(stage: StageShare, whole: float) -> str:
 
 
 def per_call(share: PhaseShare) -> str:
+    """Or, where calls only queue work for a GPU, how long that work takes."""
+    if share.gpu_seconds is not None:
+        return f"GPU time ≈{duration(share.gpu_seconds)}"
     if share.mean_seconds is None or share.max_seconds is None:
         return ""
     return f"{duration(share.mean_seconds)} a call, worst {duration(share.max_seconds)}"
@@ -166,6 +172,13 @@ def transfers(typical: Typical) -> str:
         for what, each in typical.transfers.items()
     )
     return f"Moved in an iteration: {', '.join(moved)}."
+
+
+def gpu_use(typical: Typical) -> Iterator[str]:
+    for use in typical.gpus[:MAX_ROWS]:
+        throttled = f"; throttled by {' and '.join(use.throttled_by)}" * bool(use.throttled_by)
+        text = idleness(use) + throttled
+        yield f"{text[0].upper()}{text[1:]}."
 
 
 def caveats(summary: Summary) -> Iterator[str]:

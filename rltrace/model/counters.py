@@ -52,7 +52,9 @@ def read_monitor(directory: Path, clock: Clock) -> Monitored | None:
         cpu_quota=notes[0]["cpu_quota"],
         memory=notes[0]["memory"],
         counters=by_owner[""],
-        gpus=tuple(Gpu(n["gpu"], n["name"], by_owner[n["gpu"]]) for n in notes if "gpu" in n),
+        gpus=tuple(
+            Gpu(n["gpu"], n["name"], n["uuid"], by_owner[n["gpu"]]) for n in notes if "gpu" in n
+        ),
         no_gpu=next((note["no_gpu"] for note in notes if "no_gpu" in note), None),
     )
     processes = {owner: series for owner, series in by_owner.items() if isinstance(owner, str)}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from rltrace import records
 from rltrace.model.clock import Clock
 from rltrace.model.files import NANOSECOND, parse_log
-from rltrace.model.run import SPAN_COLUMNS, Floats, Lane
+from rltrace.model.run import DEVICE_COLUMNS, SPAN_COLUMNS, Floats, Lane
 from rltrace.records import Site
 
 MAX_TABLE_CELLS = 10_000_000  # Past this, neighbouring blocks merge.
@@ -53,6 +53,7 @@ def decode_lane(
     unfinished["node"], unfinished["start"], unfinished["end"] = opened, opened_at, end
     unfinished["tag"], unfinished["cpu"], unfinished["open"] = slots[opened, records.TAG], np.nan, 1
     spans = np.concatenate([logged, unfinished])
+    spans = spans[np.lexsort((spans["node"], -spans["end"], spans["start"]))]
 
     def running(column: Integers) -> Floats:
         # A lane that passes to a new thread starts that thread's CPU clock afresh.
@@ -70,7 +71,8 @@ def decode_lane(
         cpu=running(ticks["b"]),
         cost=running(ticks["c"]),
         inspected=np.append(ticks["subject"] == 1, False),
-        spans=spans[np.lexsort((spans["node"], -spans["end"], spans["start"]))],
+        spans=spans,
+        device_spans=_device_spans(log[log["type"] == records.DEVICE], spans, clock),
     )
 
 
@@ -125,3 +127,16 @@ def _logged_spans(log: NDArray[np.void], starts: Floats, ends: Floats) -> NDArra
     spans["tag"] = np.where(is_step, 0, log["c"])
     spans["cpu"] = np.where(is_step & (log["c"] >= 0), log["c"] * NANOSECOND, np.nan)
     return spans
+
+
+def _device_spans(log: NDArray[np.void], spans: NDArray[np.void], clock: Clock) -> NDArray[np.void]:
+    """Each joined with its span on the host."""
+    on_host = spans[np.isin(spans["node"], log["subject"])]
+    ends = {(node, start): end for node, start, end in on_host[["node", "start", "end"]].tolist()}
+    columns = (log["subject"], *(clock.seconds(log[name]) for name in "abc"))
+    rows = [
+        (*row, ends[row[0], row[3]])
+        for row in zip(*(c.tolist() for c in columns), strict=True)
+        if (row[0], row[3]) in ends and 0 <= row[1] <= row[2]
+    ]
+    return np.array(rows, DEVICE_COLUMNS)

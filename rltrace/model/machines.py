@@ -100,6 +100,7 @@ def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float
             lanes=tuple(lanes),
             counters=counters,
             models={note["model"]: note for note in entry.noted("model")},
+            torch_peaks={note["torch_peak"]: note["bytes"] for note in entry.noted("torch_peak")},
             children=tuple(processes[child] for child in entry.children),
             sampled=tuple(sampled.threads[entry.directory.name]),
         )

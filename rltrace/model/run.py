@@ -22,6 +22,11 @@ SPAN_COLUMNS = np.dtype(
 )
 
 
+DEVICE_COLUMNS = np.dtype(
+    [("node", "i8"), ("start", "f8"), ("end", "f8"), ("host_start", "f8"), ("host_end", "f8")]
+)
+
+
 @dataclass(frozen=True)
 class Intervals:
     starts: Floats
@@ -83,6 +88,7 @@ class Lane:
     cost: Floats  # rltrace's own bookkeeping
     inspected: Flags  # whether the block that ends at the edge was a window of detail
     spans: NDArray[np.void]  # SPAN_COLUMNS, by start, callers first; cpu is NaN where unknown
+    device_spans: NDArray[np.void]  # DEVICE_COLUMNS: when the GPU worked on some of those
     close_ups: tuple[CloseUp, ...] = ()
 
     @cached_property
@@ -154,6 +160,7 @@ class Process:
     lanes: tuple[Lane, ...]
     counters: Mapping[str, Series]
     models: Mapping[str, Mapping[str, Any]]  # device and torch threads, by stage
+    torch_peaks: Mapping[str, float]  # bytes on the GPU, by stage
     children: tuple["Process", ...]  # forked from it
     sampled: tuple[SampledThread, ...]
 
@@ -199,6 +206,7 @@ class Training:
 class Gpu:
     index: int
     name: str
+    uuid: str
     counters: Mapping[str, Series]
 
 

@@ -8,6 +8,7 @@ long, rare, or inside a window.
 from collections.abc import Callable
 from time import perf_counter_ns as clock
 from time import thread_time_ns
+from typing import Protocol
 
 from rltrace import phases, records
 from rltrace.probe.store import Log
@@ -32,6 +33,15 @@ WINDOW_GAP_GROWTH = 1.2
 
 # Up to this log size each iteration gets blocks of its own; then iterations share them.
 EXACT_ITERATIONS_BYTES = 48 << 20
+
+
+class Stopwatch(Protocol):
+    """A second clock for the spans in windows."""
+
+    def started(self, node: "Node") -> None: ...
+    def ended(self, node: "Node", start: int) -> None: ...
+    def catch_up(self, node: "Node") -> None: ...
+    def failed(self, error: Exception) -> None: ...
 
 
 class Untimed:
@@ -83,6 +93,8 @@ class Node(Untimed):
     def enter(self) -> int:
         lane = self.lane
         if lane.window:
+            if lane.stopwatch:
+                lane.on_stopwatch(lane.stopwatch.started, self)
             self.cpu = thread_time_ns()
         lane.node = self
         self.slot[OPENED] = start = clock()
@@ -123,6 +135,8 @@ class Node(Untimed):
         # Collections would fill a window with nothing but themselves while modules load.
         if lane.window and (lane.inspecting or self.site.phase != phases.GC):
             cpu = thread_time_ns() - self.cpu if self.cpu else records.UNKNOWN
+            if lane.stopwatch:
+                lane.on_stopwatch(lane.stopwatch.ended, self, start)
             # RLlib makes dozens of metrics calls a step; their totals say all there is to say.
             if self.site.kind != records.INSPECTED or self.site.detail:
                 lane.keep_in_window(records.STEP, self, start, end, cpu)
@@ -131,6 +145,8 @@ class Node(Untimed):
         self.cpu = 0
         if not lane.inspecting and end - lane.ticked >= lane.longest_block:
             lane.tick(end)
+            if lane.stopwatch:
+                lane.on_stopwatch(lane.stopwatch.catch_up, self)
             if not lane.staged and not lane.window and lane.window_is_due(lane.root, end):
                 lane.open_window()
 
@@ -171,6 +187,8 @@ class CoarseNode(Node):
             lane.log.append(records.SPAN, self.index, start, end, tag)
         if lane.inspecting and (self.parent is lane.root or self.site.kind == records.CYCLE):
             lane.close_window(end)
+        if lane.stopwatch and self.site.kind in (records.STAGE, records.CYCLE):
+            lane.on_stopwatch(lane.stopwatch.catch_up, self)
         self._tick_at_edge(end)
 
     def _tick_at_edge(self, now: int) -> None:
@@ -188,7 +206,7 @@ class Lane:
 
     __slots__ = ("alarm", "allowance", "busy", "cost", "free_bytes", "grain", "inspect",
                  "inspecting", "log", "longest_block", "next_burst", "node", "nodes", "root",
-                 "staged", "table", "ticked", "window", "windows")  # fmt: skip
+                 "staged", "stopwatch", "table", "ticked", "window", "windows")  # fmt: skip
 
     def __init__(self, table: memoryview, log: Log, inspect: Callable[[bool], None]) -> None:
         self.table, self.log, self.inspect = table, log, inspect
@@ -196,6 +214,7 @@ class Lane:
         self.root = self.node = Node(self, None, Site(""))
         self.busy = self.inspecting = self.staged = False
         self.cost = self.free_bytes = self.allowance = self.next_burst = self.ticked = 0
+        self.stopwatch: Stopwatch | None = None
         self.windows: dict[Node, tuple[int, float]] = {}
         self.grain = self.longest_block = self.alarm = 0
         self.window = WINDOW_SPANS  # how many more spans the open window takes
@@ -221,6 +240,14 @@ class Lane:
         finally:
             self.cost += clock() - began
             self.busy = False
+
+    def on_stopwatch(self, action: Callable[..., None], *args: object) -> None:
+        try:
+            action(*args)
+        except Exception as error:
+            stopwatch, self.stopwatch = self.stopwatch, None
+            if stopwatch:
+                stopwatch.failed(error)
 
     def tick(self, now: int) -> None:
         if now <= self.ticked:
@@ -293,6 +320,7 @@ class Lane:
     def detach(self) -> None:
         """Stop touching the file: in a forked child it belongs to the parent."""
         self.log.detach()
+        self.stopwatch = None
         self.table = memoryview(bytearray(self.table)).cast("q")
         for node in self.nodes:
             node.slot = memoryview(bytearray(node.slot)).cast("q")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rltrace.analysis import samples
 from rltrace.analysis.budget import Budget
-from rltrace.analysis.findings import lines, machines, schedule, shares, stuck, trends
+from rltrace.analysis.findings import gpus, lines, machines, schedule, shares, stuck, trends
 from rltrace.analysis.findings.evidence import Evidence, Finding
 from rltrace.model.run import Run
 
@@ -16,6 +16,7 @@ RULES = (
     shares.evaluation_cost, schedule.straggler, schedule.sample_timeout, schedule.oversubscribed,
     schedule.idle_cores, schedule.starved_learner, schedule.dropped_batches, trends.slowdown,
     trends.memory_growth, machines.idle_node, machines.slow_node,
+    gpus.gpu_idle, gpus.gpu_unused, gpus.gpu_launch_bound, gpus.gpu_transfer, gpus.gpu_contended,
 )  # fmt: skip
 
 SLOW_SAMPLING = ("slow-env", "slow-reset", "slow-inference", "slow-connector", "slow-callback")

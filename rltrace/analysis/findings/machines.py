@@ -32,7 +32,7 @@ def idle_node(evidence: Evidence) -> Finding | None:
     cores = usable[share.node].cores
     sampling, learning = (evidence.stage_share(each) for each in (paths.SAMPLING, paths.LEARNING))
     if stage == paths.SAMPLING:
-        remedy = f"Runners on its {counted(cores, 'core')} would share the sampling; Ray must count those as CPUs."
+        remedy = f"Runners could use its {counted(cores, 'core')}, if Ray counts those as CPUs."
         advised = [advice.unpredicted({RUNNERS: evidence.before.runners + max(int(cores), 1)})]
     else:
         remedy = "More learners could use it, or APPO, which samples while it learns."

@@ -87,10 +87,7 @@ def layers_of(budget: Budget, stage: str) -> Layers:
     noted = [
         p.models[stage] for p in processes if stage in p.models and p.role != phases.EVAL_RUNNER
     ]
-    # The old stack has one model for both stages. The last to note one is an actor, if any did.
-    facts: Mapping[str, Any] = (
-        noted[-1] if noted else budget.training.process.models.get(phases.SAMPLE, {})
-    )
+    facts: Mapping[str, Any] = noted[-1] if noted else {}  # An actor's, if one does the work.
     return Layers(
         facts.get("layers") or (), facts.get("torch_threads", 1), facts.get("parameters", 0),
         facts.get("observation_bytes", 0),

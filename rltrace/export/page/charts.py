@@ -104,8 +104,15 @@ def _swimlane(budget: Budget) -> Figure:
     title += f"; {lanes.left_out} more processes are not shown" * bool(lanes.left_out)
     names = list(map(_text, lanes.lanes))
     rows = {"type": "category", "categoryarray": names, "autorange": "reversed"}
-    return _figure(traces, title, barmode="overlay", height=130 + 32 * len(lanes.lanes), yaxis=rows,
-                   xaxis={"range": [0, lanes.seconds]}, uniformtext={"minsize": 11, "mode": "hide"})  # fmt: skip
+    return _figure(
+        traces,
+        title,
+        barmode="overlay",
+        height=130 + 32 * len(lanes.lanes),
+        yaxis=rows,
+        xaxis={"range": [0, lanes.seconds]},
+        uniformtext={"minsize": 11, "mode": "hide"},
+    )
 
 
 def _largest(parts: dict[str, Floats]) -> dict[str, Floats]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rltrace import phases, records
-from rltrace.probe import layers
+from rltrace.probe import device, layers
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides, renew_adoptions
 from rltrace.probe.recorder import recorder
@@ -130,7 +130,7 @@ def note_model(stage: str, module: Any) -> None:
     parameters = [parameter for model in models for parameter in model.parameters()]
     if not parameters:
         return
-    facts = {"device": str(parameters[0].device), "torch_threads": torch.get_num_threads()}
+    facts = {**device.watch(stage, parameters[0]), "torch_threads": torch.get_num_threads()}
     if hasattr(os, "sched_getaffinity"):
         facts["cpus"] = len(os.sched_getaffinity(0))
     if not recorder().is_news(("model", stage), facts):

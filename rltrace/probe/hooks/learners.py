@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 from rltrace import phases, records
+from rltrace.probe import device
 from rltrace.probe.hooks import components
 from rltrace.probe.hooks.components import in_users_module, now_and_then, per_policy
 from rltrace.probe.lane import Untimed
@@ -104,7 +105,19 @@ def _marking_exchange(backward: Function) -> Function:
     return marked
 
 
-OPTIMIZER_STEP = Hook("optimizers", phases.LEARN_OPTIMIZER, kind=records.PLAIN)
+def _describe_optimizer(site: Site, call: Call) -> Site:
+    """Without RLlib, an optimizer is the first sign of which device the model is on."""
+    if "ray.rllib" not in sys.modules:
+        recorder().note(
+            model=phases.LEARN,
+            **device.watch(phases.LEARN, call.owner.param_groups[0]["params"][0]),
+        )
+    return site
+
+
+OPTIMIZER_STEP = Hook(
+    "optimizers", phases.LEARN_OPTIMIZER, kind=records.PLAIN, describe=_describe_optimizer
+)
 
 LEARNER = "ray.rllib.core.learner.learner:Learner"
 TORCH_LEARNER = "ray.rllib.core.learner.torch.torch_learner:TorchLearner"
@@ -146,8 +159,10 @@ HOOKS = (
     Hook(f"{IMPALA}:_LearnerThread.step", phases.WAIT, "batches", records.POLL),
     Hook(f"{IMPALA}:_LearnerThread.enqueue", before=_count_queued),
     Hook(f"{IMPALA}:_GPULoaderThread._step", phases.WAIT, "batches to load", records.POLL),
-    Hook("ray.rllib.policy.sample_batch:MultiAgentBatch.to_device", phases.LEARN_BATCH,
-         "to device"),
+    *(_step(target, phases.LEARN_BATCH, detail="to device", nests=True, rows=0) for target in (
+        "ray.rllib.policy.sample_batch:MultiAgentBatch.to_device",
+        f"{TORCH_LEARNER}._convert_batch_type",
+    )),
     Hook("ray.rllib.algorithms.appo.utils:CircularBuffer.put|CircularBuffer.add",
          after=_count_dropped),
 

@@ -40,7 +40,8 @@ def _prepare_policies(worker: Any) -> None:
             if own_method(callback, event):
                 adopt(type(callback), event, hook)
     for policy in list(policies.values())[:1]:
-        components.note_model(phases.SAMPLE, getattr(policy, "model", None))
+        for stage in (phases.SAMPLE, phases.LEARN)[: 1 if worker.worker_index else 2]:
+            components.note_model(stage, getattr(policy, "model", None))
 
 
 def _if_in_loss(site: Site, call: Call) -> Site | None:
