@@ -10,10 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from common import HERE
+
+# isort: split
 from harness import python, record, rltrace
 
-SCRIPT = Path(__file__).resolve().with_name("workloads.py")
+SCRIPT = HERE / "workloads.py"
 CHANGES = {
     "sleeping": ["num_env_runners=4", "num_envs_per_env_runner=4 gym_env_vectorize_mode=async"],
     "computing": ["num_env_runners=2", "num_env_runners=4"],

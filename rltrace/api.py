@@ -56,7 +56,11 @@ class Results:
         budgets = [
             each.budget for training in self.summary.trainings for each in training.iterations
         ]
-        return _frame(rows).join(_frame(budgets).fillna(0.0), rsuffix=" (span)")
+        phases = _frame(budgets).fillna(0.0)
+        # A span of the user's may have a column's name.
+        return _frame(rows).join(
+            phases.rename(columns=lambda p: f"{p} (span)" if p in rows[0] else p)
+        )
 
     @property
     def phases(self) -> "DataFrame":

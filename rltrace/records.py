@@ -18,7 +18,7 @@ SAMPLES = "samples.bin"
 LANE_PREFIX = "lane-"
 
 # A lane file starts with one slot per node of the thread's call tree, updated in place.
-# Slot 0 is the root; its OPENED is when the lane began.
+# Slot 0 is the root; its OPENED is when the lane began, and its TAG the errno of a failed write.
 CALLS, TOTAL, WORST, OPENED, TAG, ORIGIN = range(6)
 SLOT_FIELDS = 6
 SLOT_BYTES = 8 * SLOT_FIELDS

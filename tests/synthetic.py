@@ -62,15 +62,23 @@ def run_directory(directory):
     """Yields a function that makes processes."""
     raw = directory / records.RAW
     raw.mkdir(parents=True)
-    manifest = {"format": 1, "program": ["made_up.py"], "argument_count": 0, "began": 0}
+    manifest = {
+        "format": 1,
+        "program": ["made_up.py"],
+        "argument_count": 0,
+        "began": 0,
+        "launcher": {"pid": 0, "created": 0},
+    }
     (raw / records.MANIFEST).write_text(json.dumps(manifest))
     clock = Clock()
     with mock.patch.object(lane_module, "clock", clock):
         yield lambda **identity: Process(raw, clock, **identity)
-    (raw / records.ENDING).write_text(json.dumps({"exit_code": 0, "ended": 0}))
+    (raw / records.ENDING).write_text(json.dumps({"exit_code": 0, "ended": clock.now}))
 
 
-def take_turns(make, step_seconds, iterations, rounds=1, steps=10, learn_seconds=0.05):
+def take_turns(
+    make, step_seconds, iterations, rounds=1, steps=10, learn_seconds=0.05, each_iteration=bool
+):
     """A synchronous algorithm; `step_seconds` has one env step time for each runner."""
     driver = make(role="driver")
     driver.note_training({})
@@ -92,3 +100,4 @@ def take_turns(make, step_seconds, iterations, rounds=1, steps=10, learn_seconds
                     driver.now = max(runner.now for runner in runners)
                 with driver.span("learn", records.STAGE):
                     driver.step("learn.backward", learn_seconds)
+        each_iteration()

@@ -151,6 +151,16 @@ def test_nothing_is_left_when_all_of_rltrace_is_killed(cluster, run):
     assert cluster.leftovers() == []
 
 
+def test_a_collector_that_dies_is_replaced(cluster, run):
+    with cluster.training("replaced", *RLTRACE, "run", "-o", "run", SCRIPT, "8") as job:
+        cluster.await_iteration("replaced", 2)
+        (collector,) = [each for each in cluster.leftovers() if isinstance(each, psutil.Process)]
+        collector.kill()
+        assert job.wait(120) == 0
+    replaced = Recording(cluster.work / "replaced" / "run")
+    assert (replaced.total("env.step", "calls"), replaced.summary["notes"]) == (800, [])
+
+
 def test_a_lost_node_keeps_what_was_pulled(cluster, run, perfetto):
     with cluster.training("lost", *RLTRACE, "run", "-o", "run", SCRIPT, "100000"):
         cluster.await_iteration("lost", 10)

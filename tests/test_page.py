@@ -3,9 +3,9 @@
 import contextlib
 import http.client
 import json
-import shutil
 import subprocess
-import tarfile
+import sys
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
@@ -18,6 +18,7 @@ from rltrace.analysis.words import duration, number
 
 pytestmark = pytest.mark.slow
 
+SPEEDSCOPE = Path(sys.prefix, "node_modules", "speedscope", "dist", "release")
 HOSTILE = '</script><b>é"'
 
 
@@ -187,15 +188,14 @@ def test_a_notebook_shows_the_page(watched, stored, tmp_path):
     assert frame.locator("h1").inner_text().startswith("Sampling takes")
 
 
-def test_speedscope_opens_the_cpuprofile(browser, stored, tmp_path):
-    subprocess.run(["npm", "pack", "--silent", "speedscope@1.25.0"], cwd=tmp_path, check=True)
-    with tarfile.open(next(tmp_path.glob("*.tgz"))) as package:
-        package.extractall(tmp_path, filter="data")
+@pytest.mark.skipif(not SPEEDSCOPE.exists(), reason="./dev installs speedscope, given npm")
+def test_speedscope_opens_the_cpuprofile(browser, stored):
     results = rltrace.load(stored("cartpole"))
-    release = tmp_path / "package" / "dist" / "release"
-    shutil.copy(results.directory / "profiles" / "env_runner.cpuprofile", release)
 
-    with serving(release) as (origin, _), contextlib.closing(browser.new_page()) as page:
+    with serving(SPEEDSCOPE) as (origin, files), contextlib.closing(browser.new_page()) as page:
+        files["/env_runner.cpuprofile"] = str(
+            results.directory / "profiles" / "env_runner.cpuprofile"
+        )
         page.goto(f"{origin}/index.html#profileURL={origin}/env_runner.cpuprofile&view=sandwich")
         row = page.locator("tr", has_text="inference").first.inner_text()
 

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 
 SCRIPT = SCRIPTS / "hot_line.py"
 
+SAMPLING_PHASES = ("env.step", "inference", "connector", "episode")
 AS_NOBODY = """
 import os, sys
 import rltrace.cli.jobs, rltrace.cli.results, rltrace.capture.landmarks, rltrace.export.live
@@ -131,12 +132,16 @@ def test_attach_agrees_with_the_exact_shares(untraced, recorded):
     )
 
     exact = recorded("hot_line.py", "10", options=("--stacks", "--calls", "ENV.STEP", "--torch"))
-    for phase in ("env.step", "inference", "connector", "episode"):
-        shares = [
-            r.total(phase, role="env_runner") / r.total("sample", role="env_runner")
-            for r in (attached, exact)
-        ]
-        assert shares[0] == pytest.approx(shares[1], abs=0.05)
+    (sampling,) = [
+        each for each in exact.training()["typical"]["stages"] if each["stage"] == "sampling"
+    ]
+    in_runner = [each for each in sampling["phases"] if each["phase"] in SAMPLING_PHASES]
+    assert len(in_runner) == len(SAMPLING_PHASES)
+    for each in in_runner:
+        sampled = attached.total(each["phase"], role="env_runner") / attached.total("sample")
+        assert sampled == pytest.approx(
+            each["seconds"] / sum(e["seconds"] for e in in_runner), abs=0.05
+        )
 
 
 def test_top_and_dump_see_into_a_hung_job(untraced):

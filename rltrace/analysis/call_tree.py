@@ -71,7 +71,8 @@ def _tree(run: Run, processes: list[Process]) -> Branch:
             path, own = lane.paths[node], float(lane.own[-1, node])
             root.at(_functions(path)).calls += lane.calls[-1, node]
             # Samples say how a phase's time is split; how long it is, the spans know exactly.
-            shares = beneath.get(path[-1].phase) or {(): 1.0}
+            inside = next((site.phase for site in reversed(path) if site.kind != records.USER), "")
+            shares = beneath.get(inside) or {(): 1.0}
             branch, whole = root.at(_own_time_path(path)), sum(shares.values())
             for inner, seconds in shares.items():
                 branch.at(inner).own += own * seconds / whole

@@ -61,17 +61,21 @@ def _shares_of(lane: Lane, parent: int, budget: Budget) -> dict[str, float]:
     return {name: part / whole for name, part in seconds.items() if part}
 
 
+def cost_column(run: Run, lane: Lane) -> Floats:
+    """rltrace's time so far: what it clocked of its bookkeeping, and a calibrated cost a span."""
+    spans_per_call = [
+        site.kind != records.GAUGE and site.rows and 1 / site.rows for site in lane.sites
+    ]
+    column: Floats = lane.calls @ np.array(spans_per_call, float) * run.span_cost + lane.cost
+    return column
+
+
 def tracing_cost(run: Run, budget: Budget) -> float:
     """The share of an iteration that went to rltrace."""
     by_role: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
     for process, lane in budget.training.lanes():
-        spans = [
-            site.kind != records.GAUGE and site.rows / max(site.rows, 1) ** 2 for site in lane.sites
-        ]
-        cost = lane.calls @ np.array(spans, float) * run.span_cost + lane.cost
-        by_role[process.role][process.actor or process.name] += lane.during(
-            cost, budget.intervals
-        ).sum()
+        cost = lane.during(cost_column(run, lane), budget.intervals).sum()
+        by_role[process.role][process.actor or process.name] += cost
     # Colleagues pay side by side. Roles pay one after another, unless they run asynchronously.
     costs = [max(each.values()) for role, each in by_role.items() if role != phases.EVAL_RUNNER]
     paid = max(costs, default=0) if budget.training.asynchronous else sum(costs)

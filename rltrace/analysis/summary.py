@@ -40,6 +40,7 @@ class ProcessSummary:
     phases: dict[str, totals.Totals]
     details: dict[str, dict[str, totals.Totals]]
     unfinished: list[Unfinished]  # outermost first
+    tracing_seconds: float  # an estimate of what rltrace cost it
     cpu_seconds: float | None
     peak_memory_bytes: float | None
     peak_gpu_memory_bytes: float | None  # as NVML sees it
@@ -187,6 +188,7 @@ def _process(run: Run, process: Process) -> ProcessSummary:
         phases=samples.phase_totals(run, process) if run.attached else totals.whole_run(process),
         details=totals.by_detail(process),
         unfinished=unfinished,
+        tracing_seconds=sum(float(estimates.cost_column(run, each)[-1]) for each in process.lanes),
         cpu_seconds=_peak(process, records.PROCESS_CPU),
         peak_memory_bytes=_peak(process, records.PROCESS_MEMORY),
         peak_gpu_memory_bytes=_peak(process, records.PROCESS_GPU_MEMORY),

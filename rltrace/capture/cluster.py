@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import secrets
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,6 +48,7 @@ class Machine:
     actor: Any
     name: str
     ray_cpus: float
+    node_id: str
     copy: Path | None = None  # of its raw/
     pulling: Any = None  # An answer that is late must still be applied, or the copy gets a hole.
 
@@ -54,9 +56,8 @@ class Machine:
         return self.actor.call.remote(method, *arguments)
 
     def mirror_into(self, raw: Path) -> None:
-        number = 1 + len(list(raw.glob(f"{records.NODE_PREFIX}*")))
-        self.copy = raw / f"{records.NODE_PREFIX}{number}"
-        self.copy.mkdir()
+        self.copy = raw / f"{records.NODE_PREFIX}{zlib.crc32(self.node_id.encode())}"
+        self.copy.mkdir(exist_ok=True)
         self.note(node=self.name, ray_cpus=self.ray_cpus)
 
     def note(self, **note: Any) -> None:
@@ -74,7 +75,7 @@ class Cluster:
         load = shipping.loader(str(raw), token or secrets.token_hex(8), to_other_machines=True)
         self._class = ray.remote(num_cpus=0)(_remote_class(load))
         self._asked = {ray.get_runtime_context().get_node_id()}
-        self._starting: dict[Any, tuple[Any, float]] = {}
+        self._starting: dict[Any, tuple[Any, dict[str, Any]]] = {}
         self.machines: list[Machine] = []
 
     def newcomers(self, patience: float) -> list[Machine]:
@@ -88,18 +89,20 @@ class Cluster:
                 ).remote()
                 self._starting[actor.call.remote("identity")] = (
                     actor,
-                    node["Resources"].get("CPU", 0),
+                    node,
                 )
         found = []
         for answer, identity in self._ready(self._starting, patience):
-            actor, cpus = self._starting.pop(answer)
+            actor, node = self._starting.pop(answer)
             # Several of Ray's nodes can be on one machine, which may be this one.
             if (
                 identity
                 and identity[1] != self._home
                 and identity[0] not in (m.name for m in self.machines)
             ):
-                found.append(Machine(actor, identity[0], cpus))
+                found.append(
+                    Machine(actor, identity[0], node["Resources"].get("CPU", 0), node["NodeID"])
+                )
                 self.machines.append(found[-1])
         return found
 
@@ -150,6 +153,7 @@ class Cluster:
                 collector.raise_flags(raw, news[1])
             else:
                 self.machines.remove(machine)
+                self._asked.remove(machine.node_id)  # If only the collector died, start another.
 
     def _measure_clock(self, machine: Machine) -> None:
         """The fastest of a few round trips; its middle is taken as the moment of the answer."""

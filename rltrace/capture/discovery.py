@@ -4,6 +4,7 @@ Nothing is asked of Ray or of the actors, so it works without a dashboard and wh
 """
 
 import contextlib
+import itertools
 import os
 import re
 import socket
@@ -118,7 +119,12 @@ def _look_at(process: psutil.Process, class_name: str) -> LiveJob | None:
         return job(key, phases.ENV)
     if class_name:
         return job(key, _role(process, class_name))
-    script = next((word for word in process.cmdline()[1:] if not word.startswith("-")), "python")
+    words = process.cmdline()
+    # Nothing else of a command line is kept, as it may hold secrets.
+    names = (
+        word for flag, word in itertools.pairwise(words) if flag == "-m" or word.endswith(".py")
+    )
+    script = next(names, "python")
     # With local runners and learner, only the driver's stack tells that it runs RLlib.
     trains = not run and any("ray/rllib/" in file for file in _files_on_stack(process))
     return replace(job(key, phases.DRIVER), script=script, run=run, trains_in_driver=trains)

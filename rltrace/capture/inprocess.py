@@ -11,6 +11,7 @@ from rltrace import phases, records
 from rltrace.capture import calibration, rundir
 from rltrace.capture.collector import Collector
 from rltrace.capture.courier import Courier
+from rltrace.capture.keeper import keeping
 from rltrace.probe import start
 from rltrace.probe.job import Job
 from rltrace.probe.recorder import Recorder, recorder
@@ -32,7 +33,12 @@ def program_name() -> str:
 
 @contextlib.contextmanager
 def recording(directory: Path) -> Iterator[None]:
-    raw = directory / records.RAW
+    with keeping(directory / records.RAW) as raw, _recording(raw):
+        yield
+
+
+@contextlib.contextmanager
+def _recording(raw: Path) -> Iterator[None]:
     program = getattr(sys.modules["__main__"], "__file__", "notebook")
     rundir.write_manifest(
         raw, program=[program], argument_count=len(sys.argv[1:]), span_cost=calibration.span_cost()

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns as clock
 from typing import IO, NamedTuple
@@ -14,6 +14,7 @@ import rltrace.probe
 from rltrace.capture import calibration, family, rundir, signals
 from rltrace.capture.collector import Collector
 from rltrace.capture.courier import Courier
+from rltrace.capture.keeper import keeping
 from rltrace.probe import job
 
 BOOT = Path(rltrace.probe.__file__).with_name("boot")
@@ -43,21 +44,34 @@ Script = subprocess.Popen[bytes]
 def launch(
     program: Program,
     task: job.Job,
-    meanwhile: Callable[[Script], object],
+    meanwhile: Callable[[Script, Path], object],
     log: IO[bytes] | None = None,
 ) -> Ending:
-    """Record the program. `meanwhile` runs beside it, and whatever it raises is dropped.
+    """Record the program. `meanwhile` runs beside it, and is told where raw/ is for now.
 
     With a log, the program writes there instead of to the terminal, and gets no input.
     """
+    with keeping(Path(task.raw)) as raw:
+        return _launch(program, replace(task, raw=str(raw)), meanwhile, log)
+
+
+def _launch(
+    program: Program,
+    task: job.Job,
+    meanwhile: Callable[[Script, Path], object],
+    log: IO[bytes] | None,
+) -> Ending:
     raw = Path(task.raw)
-    manifest = rundir.write_manifest(
-        raw,
-        program=program.target,
-        argument_count=len(program.arguments),  # The arguments themselves may hold secrets.
-        overridden=list(task.settings),
-        calls=task.calls,
-    )
+    try:
+        manifest = rundir.write_manifest(
+            raw,
+            program=program.target,
+            argument_count=len(program.arguments),  # The arguments themselves may hold secrets.
+            overridden=list(task.settings),
+            calls=task.calls,
+        )
+    except OSError as error:
+        raise rundir.unwritable(raw.parent, error) from error
     script = subprocess.Popen(
         [sys.executable, *program.target, *program.arguments],
         env=_environment(task),
@@ -73,7 +87,7 @@ def launch(
             rundir.write_manifest(raw, **manifest, span_cost=calibration.span_cost())
             collector.observe(task.stacks)
         with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
-            meanwhile(script)
+            meanwhile(script, raw)
         status = script.wait()
         ended = clock()
         collector.stop()

@@ -7,7 +7,7 @@ from pathlib import Path
 from rltrace import records
 
 MAX_BYTES_PER_FILE = 16 << 20  # in one update
-SAFE_NAME = re.compile(r"[a-z]+-[\d-]+/[a-z\d-]+\.(bin|jsonl)")
+SAFE_NAME = re.compile(r"([a-z]+-[\d-]+/){1,2}[a-z\d-]+\.(bin|jsonl)")
 
 Piece = tuple[str, int, bytes]  # file, offset, compressed content
 
@@ -21,7 +21,7 @@ class Source:
     def news(self) -> list[Piece]:
         found = []
         # Notes last, so that they define every site that the lanes before them use.
-        for file in (*self._raw.glob("*/*.bin"), *self._raw.glob("*/*.jsonl")):
+        for file in (*self._raw.rglob("*.bin"), *self._raw.rglob("*.jsonl")):
             name = file.relative_to(self._raw).as_posix()
             found += [(name, at, zlib.compress(new, 1)) for at, new in self._new_in(file) if new]
         return found
@@ -55,7 +55,7 @@ def apply(copy: Path, pieces: list[Piece]) -> None:
     for name, offset, content in pieces:
         if SAFE_NAME.fullmatch(name):
             file = copy / name
-            file.parent.mkdir(exist_ok=True)
+            file.parent.mkdir(parents=True, exist_ok=True)
             file.touch()
             with file.open("r+b") as opened:
                 opened.seek(offset)

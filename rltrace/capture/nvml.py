@@ -96,7 +96,8 @@ class Gpus:
 
     def _utilisation(self, index: int, handle: Any, interval: float) -> Iterator[Reading]:
         """The driver's own timestamped samples, which are finer than its running figure."""
-        since = self._last_sample[index]
+        # The wall clock may have been set back.
+        since = self._last_sample[index] = min(self._last_sample[index], time.time_ns() // 1000)
         try:
             _, samples = pynvml.nvmlDeviceGetSamples(
                 handle, pynvml.NVML_GPU_UTILIZATION_SAMPLES, since

@@ -15,6 +15,12 @@ from rltrace import records
 from rltrace.errors import UserError
 
 
+RESERVE, RESERVE_BYTES = (
+    "reserve",
+    16 << 10,
+)  # Given up at the end, in case the disk is full by then.
+
+
 def create(directory: Path) -> Path:
     """Claim the directory that the user named."""
     try:
@@ -23,7 +29,7 @@ def create(directory: Path) -> Path:
         if (directory.is_dir() and any(directory.iterdir())) or not _claim(directory):
             raise UserError(f"{directory} is already in use; give -o a new or empty directory")
     except OSError as error:
-        raise _unwritable(directory, error) from error
+        raise unwritable(directory, error) from error
     return directory.resolve()
 
 
@@ -34,7 +40,7 @@ def create_under(parent: Path, program: str) -> Path:
     try:
         return next(path for path in candidates if not path.exists() and _claim(path)).resolve()
     except OSError as error:
-        raise _unwritable(parent, error) from error
+        raise unwritable(parent, error) from error
 
 
 def _claim(directory: Path) -> bool:
@@ -47,7 +53,7 @@ def _claim(directory: Path) -> bool:
     return True
 
 
-def _unwritable(directory: Path, error: OSError) -> UserError:
+def unwritable(directory: Path, error: OSError) -> UserError:
     return UserError(
         f"cannot write to {directory} ({error.strerror}); choose another place with -o"
     )
@@ -59,14 +65,20 @@ def write_manifest(raw: Path, **facts: Any) -> dict[str, Any]:
         "format": records.FORMAT,
         "started_at": time.time(),
         "began": time.perf_counter_ns(),
-        "launcher": {"pid": os.getpid(), "created": psutil.Process().create_time()},
+        "launcher": {
+            "pid": os.getpid(),
+            "created": psutil.Process().create_time() - psutil.boot_time(),
+        },
     } | facts
     _write_json(raw / records.MANIFEST, manifest)
+    (raw / RESERVE).write_bytes(bytes(RESERVE_BYTES))
     return manifest
 
 
 def write_ending(raw: Path, status: int, ended: int) -> None:
     with contextlib.suppress(OSError):  # The script's status matters more.
+        raw.mkdir(parents=True, exist_ok=True)
+        (raw / RESERVE).unlink(missing_ok=True)
         _write_json(raw / records.ENDING, {"exit_code": status, "ended": ended})
 
 

@@ -89,4 +89,7 @@ def exit_like(status: int) -> None:
 
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Keep the script's core file.
         os.kill(os.getpid(), -status)
-    sys.exit(status if status >= 0 else 128 - status)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):  # A closed pipe must not change the status.
+            stream.flush()
+    os._exit(status if status >= 0 else 128 - status)

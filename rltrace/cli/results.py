@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -65,7 +65,12 @@ def show_after_run(directory: Path, command: str | None = None, all_frames: bool
         lines = [Text(), *_report(directory, command, all_frames)]
     except UserError as error:
         lines = [Text(f"rltrace: {error}")]
-    with contextlib.suppress(OSError):
+    tell(lines)
+
+
+def tell(lines: Iterable[Text]) -> None:
+    """Beside a script, whose outcome a closed stderr must not change."""
+    with contextlib.suppress(OSError, SystemExit):  # rich exits on a closed pipe.
         text.print_lines(Console(stderr=True, force_jupyter=False), lines)
 
 

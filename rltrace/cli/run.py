@@ -1,5 +1,6 @@
 """`rltrace run`"""
 
+import contextlib
 import importlib
 import shlex
 from pathlib import Path
@@ -66,7 +67,8 @@ def run(
     if calls and calls.lower() in phases.BUILT_IN:
         calls = calls.lower()
     directory = claim_directory(output, program.name)
-    click.echo(f"rltrace: recording to {directory}", err=True)
+    with contextlib.suppress(OSError):
+        click.echo(f"rltrace: recording to {directory}", err=True)
     job = Job(
         str(directory.resolve() / records.RAW),
         iterations,
@@ -83,7 +85,7 @@ def run(
 def _record(program: "Program", job: "Job", directory: Path, command: str, all_frames: bool) -> int:
     from rltrace.capture import launcher
 
-    def watch(script: launcher.Script) -> None:
+    def watch(script: launcher.Script, _: Path) -> None:
         # Loaded while the script starts, so that the report follows its end at once.
         for module in ("rltrace.cli.results", "rltrace.export.page"):
             importlib.import_module(module)

@@ -50,17 +50,17 @@ class Trial:
 class _Supervisor:
     """Ends a trial when it has enough steady iterations, cannot start, or runs out of time."""
 
-    def __init__(self, directory: Path, deadline: float) -> None:
-        self._directory, self._deadline = directory, deadline
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
         self.ended_it = False
         self.reason = ""
 
-    def __call__(self, script: launcher.Script) -> None:
+    def __call__(self, script: launcher.Script, raw: Path) -> None:
         while launcher.still_runs(script, LOOK_EVERY_SECONDS):
-            run = read_run(self._directory)
+            run = read_run(raw.parent)
             budget = _measured(run)
             if budget and budget.intervals.seconds.sum() >= STEADY_SECONDS:
-                (self._directory / records.RAW / STOP_FILE).touch()
+                (raw / STOP_FILE).touch()
                 # The script gets to finish its iteration and clean up, but not to do much else.
                 self._end(
                     script, min(budget.seconds + SECONDS_TO_END, self._deadline - time.monotonic())
@@ -89,7 +89,7 @@ def _measured(run: Run) -> Budget | None:
 
 def _try(program: launcher.Program, directory: Path, settings: Settings, deadline: float) -> Trial:
     directory = rundir.create(directory)
-    scratch, supervisor = directory / "scratch", _Supervisor(directory, deadline)
+    scratch, supervisor = directory / "scratch", _Supervisor(deadline)
     job = Job(str(directory / records.RAW), settings=settings, scratch=str(scratch))
     label = verdicts.assignments(settings) or "the script as it is"
     with (directory / "output.log").open("wb") as log, results.progress(f"trying {label}"):

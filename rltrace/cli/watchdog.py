@@ -18,7 +18,9 @@ from rltrace.analysis.words import duration
 from rltrace.capture import launcher
 from rltrace.capture.discovery import Actor
 from rltrace.capture.landmarks import landmarks
+from rltrace.cli import results
 from rltrace.cli.jobs import Machines
+from rltrace.errors import UserError
 from rltrace.export import live, text, verdicts
 from rltrace.export.tensorboard import Board
 from rltrace.model.read import read_run
@@ -34,7 +36,10 @@ def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
     watchdog, board, pause = _Watchdog(), Board(), float(SHORTEST_PAUSE)
     while launcher.still_runs(script, pause):
         began = time.thread_time()
-        run = read_run(directory)
+        try:
+            run = read_run(directory)
+        except UserError:  # The directory may be back by the next look.
+            continue
         pause = max(SHORTEST_PAUSE, PAUSE_PER_LOOK * (time.thread_time() - began))
         watchdog.look_at(run)
         if tensorboard:
@@ -44,7 +49,7 @@ def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
         board.close()
         if board.folders:
             common = os.path.commonpath([folder.resolve() for folder in board.folders])
-            watchdog.tell(
+            results.tell(
                 [Text(f"rltrace: see the budget with  tensorboard --logdir {shlex.quote(common)}")]
             )
 
@@ -54,19 +59,16 @@ class _Watchdog:
         self._told: set[object] = set()
         self._numbers = itertools.count(1)
 
-    def tell(self, lines: Iterable[Text]) -> None:
-        text.print_lines(Console(stderr=True), lines)
-
     def look_at(self, run: Run) -> None:
         if (finding := stuck.unschedulable(run)) and finding.rule not in self._told:
             self._told.add(finding.rule)
-            self.tell(verdicts.finding(finding, None))
+            results.tell(verdicts.finding(finding, None))
         for training in run.trainings:
             stalled = [] if activity.is_over(training) else activity.stalled(training)
             if stalled and (key := (stalled[0].process.pid, stalled[0].since)) not in self._told:
                 self._told.add(key)
                 lines = list(_account(training, stalled))
-                self.tell(lines)
+                results.tell(lines)
                 content = "".join(f"{line.plain}\n" for line in lines)
                 (run.directory / f"stall-{next(self._numbers)}.txt").write_text(content, "utf-8")
 

@@ -47,6 +47,8 @@ def write_all(analysed: Analysed, all_frames: bool) -> None:
     run, budgets, summary = analysed
     _write(run.directory / TRACE, partial(write_trace, run, budgets, all_frames=all_frames))
     contents = {PAGE: as_page(*analysed).encode()}
+    if (run.directory / PROFILES).is_symlink():  # Someone else's run could point anywhere.
+        (run.directory / PROFILES).unlink()
     (run.directory / PROFILES).mkdir(exist_ok=True)
     for role, tree in trees_by_role(run).items():
         contents[f"{PROFILES}/{role}.cpuprofile"] = as_cpuprofile(tree)

@@ -1,12 +1,13 @@
 """Puts each machine's clock readings on the run's one time axis."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rltrace.model.files import NANOSECOND, Note
-from rltrace.model.run import Floats
+from rltrace.model.run import Flags, Floats
 
 PERIOD = 20 / NANOSECOND  # Of the measurements in each, the one with the fastest round trip counts.
 
@@ -17,12 +18,17 @@ class Clock:
     readings: tuple[float, ...] = (0,)  # since then
     corrections: tuple[float, ...] = (0,)  # for drift, at those readings
     uncertainty: float = 0.0  # seconds
+    horizon: float = math.inf  # No true reading is later.
 
     def seconds(self, readings: Any) -> Floats:
         since = np.asarray(readings) - self.zero
         return np.asarray(
             (since + np.interp(since, self.readings, self.corrections)) * NANOSECOND, float
         )
+
+    def is_plausible(self, readings: Any) -> Flags:
+        seconds = self.seconds(readings)
+        return (seconds >= 0) & (seconds <= self.horizon)
 
     def later_by(self, seconds: float) -> "Clock":
         return replace(

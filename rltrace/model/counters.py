@@ -5,12 +5,29 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rltrace import records
 from rltrace.model.clock import Clock
-from rltrace.model.files import NANOSECOND, parse_log, read_bytes, read_notes
+from rltrace.model.files import (
+    NANOSECOND,
+    NOTHING,
+    NUMBER,
+    Note,
+    fits,
+    parse_log,
+    read_bytes,
+    read_notes,
+)
 from rltrace.model.run import Gpu, Node, Series
 
+MACHINE = {
+    "node": str,
+    "cpus": int,
+    "allowed_cpus": int,
+    "cpu_quota": NUMBER | NOTHING,
+    "memory": NUMBER,
+}
 TO_BASE_UNIT = {
     records.PROCESS_CPU: NANOSECOND,
     records.PROCESS_RUN_QUEUE: NANOSECOND,
@@ -28,33 +45,40 @@ class Monitored:
     problems: list[str]
 
 
-def read_monitor(directory: Path, clock: Clock) -> Monitored | None:
-    notes = read_notes(directory)
-    if not notes or "node" not in notes[0]:
-        return None
-    log = parse_log(read_bytes(directory / records.COUNTERS))
-    log = log[clock.seconds(log["a"]) >= 0]
-    log = log[np.lexsort((log["a"], log["subject"]))]
-    numbers = np.ascontiguousarray(log["subject"])
-    by_owner: dict[str | int, dict[str, Series]] = defaultdict(dict)
-    for note in notes:
-        if "counter" in note:
+def read_monitors(raw: Path, clock: Clock) -> Monitored | None:
+    """There are several where a collector died and another took over."""
+    notes: list[Note] = []
+    parts: dict[tuple[str | int, str], list[NDArray[np.void]]] = defaultdict(list)
+    for directory in raw.glob(f"{records.MONITOR_PREFIX}*"):
+        own_notes, log = read_notes(directory), parse_log(read_bytes(directory / records.COUNTERS))
+        log = log[clock.is_plausible(log["a"]) & (log["b"] >= 0)]
+        log = log[np.argsort(log["subject"], kind="stable")]
+        numbers = np.ascontiguousarray(log["subject"])
+        for note in (each for each in own_notes if "counter" in each):
             first, last = np.searchsorted(numbers, [note["counter"], note["counter"] + 1])
-            if len(samples := log[first:last]):
-                by_owner[note["of"]][note["name"]] = Series(
-                    clock.seconds(samples["a"]),
-                    samples["b"] * TO_BASE_UNIT.get(note["name"], 1.0),
-                )
+            parts[note["of"], note["name"]] += [log[first:last]] * (last > first)
+        notes += own_notes
+    machine = next((note for note in notes if fits(note, MACHINE)), None)
+    if not machine:
+        return None
+
+    by_owner: dict[str | int, dict[str, Series]] = defaultdict(dict)
+    for (owner, name), logs in parts.items():
+        if logs:
+            samples = np.concatenate(logs)
+            samples = samples[np.argsort(samples["a"], kind="stable")]
+            by_owner[owner][name] = Series(
+                clock.seconds(samples["a"]), samples["b"] * TO_BASE_UNIT.get(name, 1.0)
+            )
+    gpus = {note["gpu"]: note for note in notes if "gpu" in note}
     node = Node(
-        name=notes[0]["node"],
-        cpus=notes[0]["cpus"],
-        allowed_cpus=notes[0]["allowed_cpus"],
-        cpu_quota=notes[0]["cpu_quota"],
-        memory=notes[0]["memory"],
+        name=machine["node"],
+        cpus=machine["cpus"],
+        allowed_cpus=max(machine["allowed_cpus"], 1),
+        cpu_quota=machine["cpu_quota"],
+        memory=machine["memory"],
         counters=by_owner[""],
-        gpus=tuple(
-            Gpu(n["gpu"], n["name"], n["uuid"], by_owner[n["gpu"]]) for n in notes if "gpu" in n
-        ),
+        gpus=tuple(Gpu(index, n["name"], n["uuid"], by_owner[index]) for index, n in gpus.items()),
         no_gpu=next((note["no_gpu"] for note in notes if "no_gpu" in note), None),
     )
     processes = {owner: series for owner, series in by_owner.items() if isinstance(owner, str)}

@@ -1,11 +1,12 @@
 """Decodes one lane file."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rltrace import records
+from rltrace import phases, records
 from rltrace.model.clock import Clock
 from rltrace.model.files import NANOSECOND, parse_log
 from rltrace.model.run import DEVICE_COLUMNS, SPAN_COLUMNS, Floats, Lane
@@ -13,21 +14,34 @@ from rltrace.records import Site
 
 MAX_TABLE_CELLS = 10_000_000  # Past this, neighbouring blocks merge.
 
+MAX_DEPTH = 200
+NAMELESS = Site(phases.OTHER, "its name was lost")
+
 Integers = NDArray[np.int64]
 
 
 def decode_lane(
-    content: bytes, thread: str, sites: Mapping[int, Site], clock: Clock, last_seen: float
+    content: bytes,
+    thread: str,
+    sites: Mapping[int, Site],
+    clock: Clock,
+    last_seen: float,
+    problem: Callable[[str], None],
 ) -> Lane | None:
     """Spans still open are taken to end at `last_seen`."""
     if len(content) < records.TABLE_BYTES:
+        problem("the record of a thread is missing or cut short")
         return None
     slots = np.frombuffer(content, "<i8", records.MAX_NODES * records.SLOT_FIELDS)
     slots = slots.reshape(-1, records.SLOT_FIELDS)
+    if failure := slots[0, records.TAG] & 0xFF:
+        problem(f"part of the timeline could not be written ({os.strerror(failure)})")
     node_sites, parents = _tree(slots[:, records.ORIGIN], sites)
-    slots = slots[: len(parents)]
-    log = parse_log(memoryview(content)[records.TABLE_BYTES :])
-    log = log[(log["type"] == records.TICK) | (log["subject"] < len(parents))]
+    slots, log = slots[: len(parents)], parse_log(memoryview(content)[records.TABLE_BYTES :])
+    slots, plausible = _plausible(slots, log, node_sites, clock)
+    if not plausible.all():
+        problem("some of its records are damaged, and were left out")
+    log = log[plausible & ((log["type"] == records.TICK) | (log["subject"] < len(parents)))]
 
     seconds = clock.seconds
     is_tick = _ticks(log, len(parents))
@@ -77,16 +91,39 @@ def decode_lane(
 
 
 def _tree(origins: Integers, sites: Mapping[int, Site]) -> tuple[tuple[Site, ...], tuple[int, ...]]:
-    node_sites, parents = [Site("")], [0]
+    node_sites, parents, depths = [Site("")], [0], [0]
     for origin in origins[1:].tolist():
         parent, number = divmod(origin, 1 << records.ORIGIN_SHIFT)
-        if number not in sites or not 0 <= parent < len(parents):
+        if not origin:
             break
+        parent = parent if 0 <= parent < len(parents) and depths[parent] < MAX_DEPTH else 0
         while node_sites[parent].kind == records.INSPECTED:
             parent = parents[parent]
-        node_sites.append(sites[number])
+        node_sites.append(sites.get(number, NAMELESS))
+        depths.append(depths[parent] + 1)
         parents.append(parent)
     return tuple(node_sites), tuple(parents)
+
+
+def _plausible(
+    slots: Integers, log: NDArray[np.void], sites: tuple[Site, ...], clock: Clock
+) -> tuple[Integers, NDArray[np.bool_]]:
+    """The slots without impossible figures, and which records have none."""
+    longest = clock.horizon / NANOSECOND
+    is_gauge = np.array([site.kind == records.GAUGE for site in sites])
+    slots = slots.copy()
+    for column in (records.CALLS, records.TOTAL, records.WORST):
+        slots[(slots[:, column] < 0) | ((slots[:, column] > longest) & ~is_gauge), column] = 0
+    slots[~clock.is_plausible(slots[:, records.OPENED]) | is_gauge, records.OPENED] = 0
+
+    kind, (a, b, c) = log["type"], (log[name] for name in "abc")
+    of_gauge = is_gauge[np.minimum(log["subject"], len(sites) - 1)]
+    tally = (np.minimum(a, np.minimum(b, c)) >= 0) & (
+        (np.maximum(a, np.maximum(b, c)) <= longest) | of_gauge
+    )
+    tick = clock.is_plausible(a) & (b >= 0) & (c >= 0) & (c <= longest)
+    span = clock.is_plausible(a) & clock.is_plausible(b) & (a <= b) & (kind <= records.DEVICE)
+    return slots, np.where(kind == records.TALLY, tally, np.where(kind == records.TICK, tick, span))
 
 
 def _ticks(log: NDArray[np.void], node_count: int) -> NDArray[np.bool_]:
@@ -119,7 +156,6 @@ def _tables(
 def _logged_spans(log: NDArray[np.void], starts: Floats, ends: Floats) -> NDArray[np.void]:
     is_step = log["type"] == records.STEP
     chosen = np.isin(log["type"], (records.STEP, records.SPAN, records.CUT)) & (log["subject"] > 0)
-    chosen &= (starts >= 0) & (starts <= ends)
     log, is_step = log[chosen], is_step[chosen]
     spans = np.zeros(len(log), SPAN_COLUMNS)
     spans["node"], spans["start"], spans["end"] = log["subject"], starts[chosen], ends[chosen]
@@ -137,6 +173,6 @@ def _device_spans(log: NDArray[np.void], spans: NDArray[np.void], clock: Clock) 
     rows = [
         (*row, ends[row[0], row[3]])
         for row in zip(*(c.tolist() for c in columns), strict=True)
-        if (row[0], row[3]) in ends and 0 <= row[1] <= row[2]
+        if (row[0], row[3]) in ends
     ]
     return np.array(rows, DEVICE_COLUMNS)

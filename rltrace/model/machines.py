@@ -10,7 +10,7 @@ import numpy as np
 from rltrace import phases, records
 from rltrace.model import roster
 from rltrace.model.clock import Clock, measured_clock
-from rltrace.model.counters import Monitored, read_monitor
+from rltrace.model.counters import Monitored, read_monitors
 from rltrace.model.files import read_bytes, read_notes
 from rltrace.model.lanes import decode_lane
 from rltrace.model.roster import Entry
@@ -35,28 +35,33 @@ class Contents:
     sampled: Sampled
 
 
-def machines_of(raw: Path, began: int) -> list[Machine]:
+def machines_of(raw: Path, began: int, horizon: float) -> list[Machine]:
     def entries_in(directory: Path) -> list[Entry]:
         return list(
             filter(None, map(roster.read_entry, directory.glob(f"{records.PROCESS_PREFIX}*")))
         )
 
-    machines = [Machine(raw, Clock(began), entries_in(raw), True, None)]
+    machines = [Machine(raw, Clock(began, horizon=horizon), entries_in(raw), True, None)]
     for copy in sorted(
-        raw.glob(f"{records.NODE_PREFIX}*"), key=lambda path: (len(path.name), path.name)
+        raw.glob(f"{records.NODE_PREFIX}*"), key=lambda path: str(read_notes(path)[:1])
     ):
         notes = read_notes(copy)
         if clock := measured_clock(notes, began):
             complete = any("complete" in note for note in notes)
             machines.append(
-                Machine(copy, clock, entries_in(copy), complete, notes[0].get("ray_cpus"))
+                Machine(
+                    copy,
+                    replace(clock, horizon=horizon),
+                    entries_in(copy),
+                    complete,
+                    notes[0].get("ray_cpus"),
+                )
             )
     return machines
 
 
 def _monitored(machine: Machine) -> Monitored | None:
-    folders = sorted(machine.directory.glob(f"{records.MONITOR_PREFIX}*"))
-    found = next(filter(None, (read_monitor(folder, machine.clock) for folder in folders)), None)
+    found = read_monitors(machine.directory, machine.clock)
     if not found:
         return None
     node = replace(
@@ -82,11 +87,11 @@ def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float
         seen = [series.times[-1] for series in counters.values()]
         last_seen = max([*seen, ended if entry.role == phases.DRIVER else 0])
         sites = {number: saying_whom(site) for number, site in entry.sites.items()}
-        lanes = []
+        lanes, problems = [], {note["problem"] for note in entry.noted("problem")}
         for note in entry.noted("lane"):
             content = read_bytes(entry.directory / f"{records.LANE_PREFIX}{note['lane']:d}.bin")
             thread = re.sub(r"^Dummy-\d+$", "actor thread", note["thread"])
-            if lane := decode_lane(content, thread, sites, machine.clock, last_seen):
+            if lane := decode_lane(content, thread, sites, machine.clock, last_seen, problems.add):
                 notes = (each for each in entry.noted("closeup") if each["closeup"] == note["lane"])
                 lanes.append(
                     replace(lane, close_ups=tuple(close_up(n, machine.clock) for n in notes))
@@ -101,7 +106,8 @@ def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float
             counters=counters,
             models={note["model"]: note for note in entry.noted("model")},
             torch_peaks={note["torch_peak"]: note["bytes"] for note in entry.noted("torch_peak")},
-            children=tuple(processes[child] for child in entry.children),
+            problems=tuple(sorted(problems)),
+            children=tuple(processes[child] for child in entry.children if child in processes),
             sampled=tuple(sampled.threads[entry.directory.name]),
         )
     return Contents(processes, monitored, sampled)

@@ -10,12 +10,25 @@ from rltrace import records
 from rltrace.errors import UserError
 from rltrace.model import roster
 from rltrace.model.counters import Monitored
-from rltrace.model.files import NANOSECOND, Note, parse_note, read_bytes
+from rltrace.model.files import NANOSECOND, PLACE, Note, fits, parse_note, read_bytes
 from rltrace.model.machines import causal_shift, machines_of, read_machine
 from rltrace.model.roster import Entry
 from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Training
 from rltrace.model.stacks import Sampled
 from rltrace.records import Site
+
+
+MANIFEST = {
+    "began": int,
+    "program": [str],
+    "argument_count": int,
+    "launcher": {"pid": int, "created": int | float},
+}
+ENDING = {"exit_code": int, "ended": int}
+
+# Later times can only be damage.
+LONGEST_RUN = 366 * 86400
+SECONDS_TO_OUTLIVE = 600
 
 
 def newest_run(parent: Path) -> Path:
@@ -34,8 +47,6 @@ def read_run(directory: Path) -> Run:
         raise UserError(
             f"cannot read {error.filename} ({error.strerror}); check its permissions"
         ) from error
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{directory} is damaged ({error!r}); copy or record it again") from error
 
 
 def _manifest(directory: Path) -> Note:
@@ -46,14 +57,20 @@ def _manifest(directory: Path) -> Note:
     if manifest["format"] > records.FORMAT:
         raise UserError(f"{directory} has format {manifest['format']}, which is newer than this "
                         f"rltrace reads ({records.FORMAT}); upgrade rltrace")  # fmt: skip
+    if not fits(manifest, MANIFEST):
+        raise UserError(
+            f"{directory}/{records.RAW}/{records.MANIFEST} is damaged; copy the run again"
+        )
     return manifest
 
 
 def _read(directory: Path, manifest: Note) -> Run:
     raw, began = directory / records.RAW, manifest["began"]
     ending = parse_note(read_bytes(raw / records.ENDING))
+    if not fits(ending, ENDING) or not 0 <= (ending["ended"] - began) * NANOSECOND < LONGEST_RUN:
+        ending = {}
     ended = (ending["ended"] - began) * NANOSECOND if ending else 0
-    machines = machines_of(raw, began)
+    machines = machines_of(raw, began, ended + SECONDS_TO_OUTLIVE if ending else LONGEST_RUN)
     born = {e: float(m.clock.seconds(e.facts["began"])) for m in machines for e in m.entries}
     entries = sorted(born, key=born.__getitem__)
     roster.relate(entries)
@@ -87,7 +104,7 @@ def _read(directory: Path, manifest: Note) -> Run:
         resumed = (each["at"] for each in entry.noted("resumed") if each["resumed"] == key[1])
         return replace(
             _training(note, labels[key], processes[entry], actors),
-            built_at=(place[0], place[1]) if place else None,
+            built_at=(place[0], place[1]) if place and fits(place, PLACE) else None,
             results_folder=note.get("results_folder"),
             resumed_at=next(resumed, 0),
         )
@@ -117,7 +134,7 @@ def _read(directory: Path, manifest: Note) -> Run:
         untraced_actors=tuple(untraced.values()),
         missing_hooks=tuple(sorted({note["missing"] for note in noted("missing")})),
         problems=(
-            *(f"{e.name}: {note['problem']}" for e in entries for note in e.noted("problem")),
+            *(f"{e.name}: {problem}" for e in entries for problem in processes[e].problems),
             *(problem for each in monitored for problem in each.problems),
             *(problem for each in sampled for problem in each.problems),
         ),
@@ -127,9 +144,9 @@ def _read(directory: Path, manifest: Note) -> Run:
 def _is_running(launcher: Note) -> bool:
     try:
         process = psutil.Process(launcher["pid"])
-        same = abs(process.create_time() - launcher["created"]) < 1
+        same = abs(process.create_time() - psutil.boot_time() - launcher["created"]) < 1
         return bool(same and process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error:
+    except (psutil.Error, ValueError, OverflowError):
         return False
 
 
@@ -146,11 +163,19 @@ def _training(note: Note, label: str, process: Process, actors: tuple[Process, .
         bases=tuple(note["bases"]),
         trial=note["of_trial"],
         asynchronous=note["asynchronous"],
-        settings=note["settings"],
+        settings={key: value for key, value in note["settings"].items() if _is_usable(key, value)},
         ray_version=note["ray_version"],
         process=process,
         number=note["training"],
         actors=actors,
         iterations=Intervals(spans["start"], spans["end"]),
         env_steps=spans["tag"] - 1.0,
+    )
+
+
+def _is_usable(key: str, value: object) -> bool:
+    return (
+        not key.startswith("num_")
+        or value == "auto"
+        or (isinstance(value, int | float) and value >= 0)
     )

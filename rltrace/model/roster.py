@@ -50,7 +50,11 @@ class Entry:
 
 def read_entry(directory: Path) -> Entry | None:
     notes = read_notes(directory)
-    sites = {n["site"]: Site(*(n[f] for f in Site._fields)) for n in notes if "site" in n}
+    sites = {
+        n["site"]: Site(*(n[f] for f in Site._fields))
+        for n in notes
+        if n.get("site") and n["phase"]
+    }
     facts: dict[str, Any] = {}
     for note in notes:
         if "site" not in note and "called" not in note:

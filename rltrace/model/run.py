@@ -161,6 +161,7 @@ class Process:
     counters: Mapping[str, Series]
     models: Mapping[str, Mapping[str, Any]]  # device and torch threads, by stage
     torch_peaks: Mapping[str, float]  # bytes on the GPU, by stage
+    problems: tuple[str, ...]
     children: tuple["Process", ...]  # forked from it
     sampled: tuple[SampledThread, ...]
 

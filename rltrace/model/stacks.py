@@ -13,6 +13,9 @@ from rltrace.model.run import CloseUp, Intervals, SampledThread
 from rltrace.records import Frame
 
 
+LONGEST_STRETCH = 60  # seconds; py-spy runs for a few at a time
+
+
 @dataclass(frozen=True)
 class Sampled:
     threads: dict[str, list[SampledThread]]  # by the name of the process's directory
@@ -25,18 +28,18 @@ def read_samples(raw: Path, clock: Clock) -> Sampled:
     for directory in sorted(raw.glob(f"{records.STACKS_PREFIX}*")):
         notes = read_notes(directory)
         frames = {note["frame"]: Frame(*note["value"]) for note in notes if "frame" in note}
-        stacks = [tuple(frames[n] for n in note["value"]) for note in notes if "stack" in note]
+        stacks = {
+            note["stack"]: tuple(frames[n] for n in note["value"] if n in frames)
+            for note in notes
+            if "stack" in note
+        }
         log = parse_log(read_bytes(directory / records.SAMPLES))
-        log = log[
-            (log["b"] >= 0)
-            & (log["b"] < len(stacks))
-            & (clock.seconds(log["a"]) >= 0)
-            & (log["c"] > 0)
-        ]
+        is_short = (log["c"] > 0) & (log["c"] * NANOSECOND < LONGEST_STRETCH)
+        log = log[np.isin(log["b"], list(stacks)) & clock.is_plausible(log["a"]) & is_short]
+        period = 1 / min(max(next((note["rate"] for note in notes if "rate" in note), 1), 1), 1000)
         for note in notes:
             if "landmarks" in note:
                 sampled.landmarks.update(note["landmarks"])
-                period = 1 / note["rate"]
             elif "problem" in note:
                 sampled.problems.append(note["problem"])
             elif "thread" in note:
@@ -54,6 +57,7 @@ def read_samples(raw: Path, clock: Clock) -> Sampled:
 
 def close_up(note: Note, clock: Clock) -> CloseUp:
     events = np.array(note["events"], np.int64).reshape(-1, 3)
+    events = events[(events[:, 0] >= 0) & (events[:, 0] < len(note["names"]))]
     starts = note["start"] + events[:, 1]
     first, last = clock.seconds(note["distorted"]).tolist()
     return CloseUp(

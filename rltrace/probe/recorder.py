@@ -1,5 +1,6 @@
 """One process's recording: its directory, its notes, and a lane for each thread."""
 
+import errno
 import os
 import socket
 import sys
@@ -36,7 +37,8 @@ class _Lease:
         self._lane, self.free = lane, free
 
     def __del__(self) -> None:
-        self.free.append(self._lane)
+        if not self._lane.busy:
+            self.free.append(self._lane)
 
 
 class Recorder:
@@ -53,6 +55,8 @@ class Recorder:
         self._sites: dict[Site, int] = {}
         self._lanes: list[Lane] = []
         self._free: list[Lane] = []
+        self._nowhere = Lane(open_table(None), Log(None, self._cannot_write), inspect)
+        self._nowhere.busy = True  # so that nothing is ever timed on it
         self._problems: set[str] = set()
         self._noted: dict[object, object] = {}
 
@@ -110,7 +114,7 @@ class Recorder:
         """Add a reading to a sum, which ticks then copy to the log like any other total."""
         lane = self.lane()
         node = self.node(lane.root, Site(name, kind=records.GAUGE))
-        if isinstance(node, Node):
+        if isinstance(node, Node) and not lane.busy:
             node.slot[records.CALLS] += 1
             node.slot[records.TOTAL] += value
 
@@ -136,6 +140,9 @@ class Recorder:
 
     def _new_lane(self) -> Lane:
         number = len(self._lanes)
+        if number >= MAX_LANES:
+            self.problem(f"more than {MAX_LANES} threads at once; the rest were not recorded")
+            return self._nowhere
         try:
             path = self._lane_path(number)
             table = open_table(path)
@@ -151,9 +158,6 @@ class Recorder:
     def _lane_path(self, number: int) -> Path | None:
         if self.raw is None or (self.raw / records.ENDING).exists():
             return None
-        if number >= MAX_LANES:
-            self.problem(f"more than {MAX_LANES} threads at once; the rest were not recorded")
-            return None
         if self._directory is None:
             directory = self.raw / f"{records.PROCESS_PREFIX}{os.getpid()}-{self._began}"
             directory.mkdir()
@@ -164,7 +168,9 @@ class Recorder:
         return self._directory / f"{records.LANE_PREFIX}{number}.bin"
 
     def _cannot_write(self, error: OSError) -> None:
-        self.problem(f"part of the recording could not be written ({error.strerror})")
+        # A note may fail too. A slot is already on disk.
+        for lane in self._lanes[:1]:
+            lane.root.tag(error.errno or errno.EIO)
 
 
 def ancestors(node: Node) -> list[Node]:

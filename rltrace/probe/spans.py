@@ -1,8 +1,9 @@
 """`rltrace.span`: the user's own names on the timeline."""
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from rltrace import records
@@ -52,6 +53,8 @@ class span:
 
     def __call__(self, function: F) -> F:
         name = self.name
+        if suspending := _suspending(name, function):
+            return cast(F, functools.wraps(function)(suspending))
 
         # This travels to actors by value, so it may refer only to names that can be imported.
         @functools.wraps(function)
@@ -66,6 +69,32 @@ class span:
                 node.exit(start)
 
         return cast(F, timed)
+
+
+def _suspending(name: str, function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """A coroutine is timed from start to end. A generator is timed only while it runs."""
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with span(name):
+            return await function(*args, **kwargs)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        items = function(*args, **kwargs)
+        resume, value = items.send, None
+        while True:
+            try:
+                with span(name):
+                    item = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = items.send, (yield item)
+            except BaseException as error:
+                resume, value = items.throw, error
+
+    if inspect.iscoroutinefunction(function):
+        return coroutine
+    return generator if inspect.isgeneratorfunction(function) else None
 
 
 def _describe(site: records.Site, call: Call) -> records.Site:

@@ -29,12 +29,20 @@ def start(encoded_job: str, role: str, raw: str | None = None) -> None:
     Job.current = (
         job if raw in (None, job.raw) else replace(job, raw=raw or "", launcher=os.getppid())
     )
+    _fill_standard_descriptors()
     _record_to(Path(Job.current.raw))
     recorder().note(role=role)
     if role == phases.DRIVER:
         recorder().lane()
     _allow_sampling()
     _install()
+
+
+def _fill_standard_descriptors() -> None:
+    """If stdout is closed, a lane would take its number, and get whatever native code prints."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def stop() -> None:

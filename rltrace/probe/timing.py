@@ -66,14 +66,14 @@ class Hook:
     around: Callable[[Function], Function] | None = None  # may raise, unlike the other callbacks
 
 
-def contain(what: str, action: Callable[..., Any], *args: Any) -> Any:
+def contain(what: str, action: Callable[..., Any], *args: Any, instead: Any = None) -> Any:
     """Run rltrace's own code inside the job. A fault is reported, never raised."""
     try:
         return action(*args)
     except Exception as error:
         # The message is left out: it could quote the user's config.
         recorder().problem(f"the hook on {what} failed with {type(error).__name__}")
-        return None
+        return instead
 
 
 class Timer:
@@ -116,7 +116,9 @@ class Timer:
         if hook.phase == parent.site.phase and not hook.nests:
             return UNTIMED
         site = Site(hook.phase, hook.detail, hook.kind, rows=hook.rows)
-        described = hook.describe(site, call) if hook.describe else site
+        described = (
+            contain(hook.target, hook.describe, site, call, instead=site) if hook.describe else site
+        )
         return stand_in(recorder().node(parent, described)) if described else UNTIMED
 
 

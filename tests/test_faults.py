@@ -1,0 +1,290 @@
+"""Whatever goes wrong around it, the script runs on, the record survives, and the report says so."""
+
+import json
+import os
+import subprocess
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import RLTRACE, ROOT, Recording, call, record, rltrace
+
+from rltrace.capture import keeper, launcher, rundir
+from rltrace.probe.job import Job
+
+PRELUDE = """
+import os, sys, time, rltrace
+
+def work(calls=100, name="work"):
+    for _ in range(calls):
+        with rltrace.span(name):
+            pass
+"""
+
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode != 0,
+    reason="user namespaces are not allowed here",
+)
+
+
+def write(folder, code):
+    (folder / "train.py").write_text(
+        PRELUDE + textwrap.dedent(code) + "\nprint('unharmed')", "utf-8"
+    )
+
+
+def survives(folder, code, *options, **settings):
+    write(folder, code)
+    run = record(folder, *options, "train.py", **settings)
+    assert run.result.stdout.endswith("unharmed\n")
+    assert "Traceback" not in run.result.stderr
+    return run
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+@needs_namespaces
+def test_a_full_disk(tmp_path):
+    write(tmp_path, """
+        work()
+        with open("small/filler", "wb", 0) as filler:
+            filler.write(bytes(10_000_000))
+        for _ in range(40):
+            work(2000)
+            with rltrace.span("slow " * 40 + str(_)):
+                time.sleep(0.001)
+        if not os.fork():
+            work(name="child"), os._exit(0)
+        assert os.wait()[1] == 0
+    """)  # fmt: skip
+    (tmp_path / "small").mkdir()
+    commands = 'mount -t tmpfs -o size=1m none small && "$@" run -o small/run train.py && cp -r small/run .'
+    result = call("unshare", "-rm", "sh", "-c", commands, "sh", *RLTRACE, cwd=tmp_path)
+
+    assert (result.returncode, result.stdout) == (0, "unharmed\n")
+    assert "No space left on device" in flat(result.stderr)
+    summary = json.loads(rltrace("report", "--json", tmp_path / "run").stdout)
+    assert summary["processes"][0]["phases"]["work"]["calls"] == 80_100
+    assert summary["exit_code"] == 0
+    assert any("could not be written" in note for note in summary["notes"])
+
+
+@needs_namespaces
+def test_a_directory_that_turns_read_only(tmp_path):
+    write(tmp_path, 'work(); os.system("chmod -R a-w run"); work(); work(name="later")')
+    # In a namespace that maps no user, not even root overrides permissions.
+    result = call("unshare", "--user", *RLTRACE, "run", "-o", "run", "train.py", cwd=tmp_path)
+    subprocess.run(["chmod", "-R", "u+w", tmp_path], check=True)
+
+    assert (result.returncode, result.stdout) == (0, "unharmed\n")
+    assert "200 × " in result.stderr
+    assert "could not be written (Permission denied)" in flat(result.stderr)
+
+
+@pytest.mark.slow
+def test_a_directory_that_vanishes(tmp_path):
+    run = survives(tmp_path, """
+        import shutil
+        work(), time.sleep(2.5), shutil.rmtree("run"), work(), time.sleep(2.5), work(name="later")
+    """)  # fmt: skip
+    assert (run.total("work", "calls"), run.total("later", "calls")) == (200, 100)
+
+
+def test_a_network_file_system_is_never_mapped(tmp_path, monkeypatch):
+    (tmp_path / "train.py").write_text(PRELUDE + "work(); print(open('/proc/self/maps').read())")
+    mount = type("Mount", (), {"mountpoint": str(tmp_path), "fstype": "nfs4"})
+    monkeypatch.setattr(keeper.psutil, "disk_partitions", lambda all: [mount])
+    directory = rundir.create(tmp_path / "run")
+
+    with (tmp_path / "maps").open("wb") as log:
+        program = launcher.Program((str(tmp_path / "train.py"),), ())
+        launcher.launch(program, Job(str(directory / "raw")), lambda *_: None, log)
+
+    (mapped,) = {
+        line.split()[-1] for line in (tmp_path / "maps").read_text().splitlines() if "lane-" in line
+    }
+    assert not mapped.startswith(str(tmp_path))
+    assert not os.path.lexists(mapped)
+    summary = json.loads(rltrace("report", "--json", directory).stdout)
+    assert (summary["complete"], summary["processes"][0]["phases"]["work"]["calls"]) == (True, 100)
+
+
+def test_a_fault_inside_a_hook(tmp_path):
+    run = survives(tmp_path, """
+        import gymnasium
+        class Odd(gymnasium.vector.VectorEnv, gymnasium.Env):
+            num_envs = "secret-token"
+            def step(self, action): return action
+        assert [Odd().step(n) for n in range(3)] == [0, 1, 2]
+    """)  # fmt: skip
+    assert run.total("env.step", "calls") == 3
+    assert run.summary["notes"] == ["driver: the hook on envs failed with ValueError"]
+
+
+@pytest.mark.slow
+def test_py_spy_dying(tmp_path):
+    run = survives(tmp_path, """
+        import psutil
+        work()
+        while not (spies := [p for p in psutil.Process().parent().children() if p.name() == "py-spy"]):
+            time.sleep(0.05)
+        time.sleep(0.3), spies[0].kill(), time.sleep(0.5)
+    """, "--stacks")  # fmt: skip
+    assert run.total("work", "calls") == 100
+    assert "no stacks: py-spy could not read" in run.summary["notes"][0]
+
+
+def test_processes_killed_at_random_moments(tmp_path):
+    run = survives(tmp_path, """
+        import mmap, random
+        counts = memoryview(mmap.mmap(-1, 8 * 20)).cast("q")
+        random.seed(1)
+        for number in range(20):
+            if not (child := os.fork()):
+                while True:
+                    work(1, f"child {number}")
+                    counts[number] += 1
+            while not counts[number]: time.sleep(0.001)
+            time.sleep(random.random() / 50), os.kill(child, 9), os.wait()
+        print(counts.tolist())
+    """)  # fmt: skip
+    for number, count in enumerate(json.loads(run.result.stdout.splitlines()[0])):
+        assert run.total(f"child {number}", "calls") in (count, count + 1)
+
+
+def test_a_jump_of_the_wall_clock(tmp_path):
+    library = tmp_path / "jump.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", ROOT / "tests" / "clock_jump.c", "-o", library], check=True
+    )
+    run = survives(tmp_path, """
+        with rltrace.span("across"):
+            before = time.time(); open("jumped", "w"); time.sleep(0.2)
+        assert time.time() < before
+    """, env={"LD_PRELOAD": str(library), "JUMPED": str(tmp_path / "jumped")})  # fmt: skip
+    assert 0.2 <= run.total("across") < run.summary["seconds"] < 60
+
+
+@pytest.mark.slow
+def test_thousands_of_threads_and_names(tmp_path):
+    run = survives(tmp_path, """
+        import psutil, threading
+        together = threading.Barrier(2000)
+        threads = [threading.Thread(target=lambda: (work(1), together.wait())) for _ in range(2000)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        for number in range(30_000):
+            work(1, f"name {number}")
+        assert psutil.Process().memory_info().rss < 150e6
+    """)  # fmt: skip
+    assert run.total("work", "calls") == 127
+    assert run.total("name 2000", "calls") == 1
+    assert [note.split(";")[0] for note in run.summary["notes"]] == [
+        "driver: more than 128 threads at once", "driver: too many distinct or nested spans",
+    ]  # fmt: skip
+
+
+def test_spans_left_open_or_on_generators_and_coroutines(tmp_path):
+    run = survives(tmp_path, """
+        import asyncio, inspect
+
+        @rltrace.span("generator")
+        def numbers():
+            time.sleep(0.05)
+            received = yield 1
+            time.sleep(0.05)
+            return received
+
+        @rltrace.span("coroutine")
+        async def later():
+            await asyncio.sleep(0.1)
+            return 7
+
+        def outer():
+            assert (yield from numbers()) == "sent"
+
+        each = outer(); next(each); time.sleep(0.5)
+        try: each.send("sent")
+        except StopIteration: pass
+        assert asyncio.run(later()) == 7
+        assert inspect.iscoroutinefunction(later) and inspect.isgeneratorfunction(numbers)
+        rltrace.span("left open").__enter__(), work()
+    """)  # fmt: skip
+    assert 0.1 <= run.total("generator") < 0.45
+    assert 0.1 <= run.total("coroutine") < 0.45
+    assert run.total("work", "calls") == 100
+    assert [span["phase"] for span in run.process("driver")["unfinished"]] == ["left open"]
+
+
+def test_two_runs_at_once_under_an_odd_path(tmp_path):
+    folder = tmp_path / "mes expériences: 100%"
+    folder.mkdir()
+    write(folder, "os.chdir('/'); work(int(sys.argv[1])); time.sleep(0.3)")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda calls: rltrace("run", "train.py", calls, cwd=folder), (3, 5)))
+    runs = [Recording(directory) for directory in (folder / "rltrace-runs").iterdir()]
+    assert sorted(run.total("work", "calls") for run in runs) == [3, 5]
+
+
+def test_rltrace_inside_rltrace(tmp_path):
+    write(tmp_path, "with rltrace.record('never'): work()")
+    outer = record(tmp_path, "-m", "rltrace", "run", "-o", "inner", "train.py")
+    assert (outer.result.stdout, outer.summary["complete"]) == ("unharmed\n", True)
+    assert Recording(tmp_path / "inner").total("work", "calls") == 100
+    assert not (tmp_path / "never").exists()
+
+
+def test_a_script_that_spawns_and_leaves_abruptly(tmp_path):
+    (tmp_path / "train.py").write_text(PRELUDE + textwrap.dedent("""
+        if __name__ == "__main__":
+            import multiprocessing
+            child = multiprocessing.get_context("spawn").Process(target=work)
+            child.start(), child.join(), work(7)
+            os._exit(child.exitcode)
+    """))  # fmt: skip
+    assert record(tmp_path, "train.py").process("driver")["phases"]["work"]["calls"] == 7
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-", "2>&1 | true"])
+def test_closed_or_piped_output(tmp_path, redirection):
+    (tmp_path / "train.py").write_text(
+        PRELUDE + "work(); import ctypes; ctypes.CDLL(None).write(1, b'x' * 99, 99); work(5000)"
+    )
+    result = call(
+        "bash",
+        "-c",
+        f'set -o pipefail; "$@" {redirection}',
+        "bash",
+        *RLTRACE,
+        "run",
+        "-o",
+        "run",
+        "train.py",
+        cwd=tmp_path,
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (0, False)
+    run = Recording(tmp_path / "run")
+    assert (run.total("work", "calls"), run.summary["notes"]) == (5100, [])
+
+
+def test_no_secret_reaches_a_file(tmp_path):
+    write(tmp_path, "work(); time.sleep(0.8)")
+    words = ["--stacks", "--set", "env_config.key=hunter1", "train.py", "--token", "hunter2"]
+    run = record(tmp_path, *words, env={"API_KEY": "hunter3"})
+    files = [file for file in run.directory.rglob("*") if file.is_file()]
+    assert len(files) > 8
+    assert not [file for file in files if b"hunter" in file.read_bytes()]
+    assert "hunter" not in json.dumps(run.events)
+
+
+@pytest.mark.slow
+def test_a_script_that_starts_ray_twice(tmp_path):
+    run = survives(tmp_path, """
+        import ray
+        for _ in range(2):
+            ray.init(num_cpus=1)
+            ray.get(ray.remote(work).remote())
+            ray.shutdown()
+    """)  # fmt: skip
+    assert run.total("work", "calls", role="worker") == 200
