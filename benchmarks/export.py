@@ -23,8 +23,9 @@ PHASES = ("env.step", "inference", "connector", "callback")
 EXPORT = """
 import sys
 from pathlib import Path
-from rltrace.export import perfetto
+from rltrace.export import perfetto, slices
 from rltrace.model.read import read_run
+slices.MAX_SPANS *= 2  # so that both write every span
 with open(sys.argv[2], "wb") as file:
     perfetto.write_trace(read_run(Path(sys.argv[1])), [], file)
 """
@@ -80,5 +81,6 @@ with tempfile.TemporaryDirectory() as name:
 
 best = {label: min(each[label] for each in rounds) for label in commands}
 for label, (seconds, memory) in best.items():
-    ratios = f"{seconds / best['rltrace'][0]:.1f}x the time, {memory / best['rltrace'][1]:.1f}x the memory"
+    our_seconds, our_memory = best["rltrace"]
+    ratios = f"{seconds / our_seconds:.1f}x the time, {memory / our_memory:.1f}x the memory"
     show(f"export of 1M spans: {label}", f"{seconds:.2f} s, {memory:.0f} MB; {ratios}")

@@ -5,7 +5,6 @@ python workloads.py NAME SETTINGS...     print each JSON object's speed-up over 
 """
 
 import json
-import statistics
 import subprocess
 import sys
 import time
@@ -118,15 +117,17 @@ def pace(algorithm):
 
 def alone(config):
     algorithm = config.build_algo()
-    paces = [pace(algorithm) for _ in range(ITERATIONS)]
+    marks = []
+    for _ in range(2 * ITERATIONS):
+        steps = algorithm.train().get("env_runners", {}).get("num_env_steps_sampled_lifetime", 0)
+        marks.append((steps, time.perf_counter()))
     algorithm.stop()
-    return statistics.mean(paces[2:])
+    steps, seconds = np.subtract(marks[-1], marks[3])
+    return steps / seconds
 
 
 def speedups(configs):
-    if isinstance(
-        configs[0], IMPALAConfig
-    ):  # It works between iterations, so it cannot take turns.
+    if isinstance(configs[0], IMPALAConfig):  # It works between iterations, so cannot take turns.
         first, *others = map(alone, configs)
         return [other / first for other in others]
     algorithms = [config.build_algo() for config in configs]

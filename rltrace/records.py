@@ -1,4 +1,4 @@
-"""The raw format, shared by its writer and its reader. docs/format.md describes it."""
+"""The raw format, shared by its writer and its reader. docs/architecture.md describes it."""
 
 import struct
 from typing import NamedTuple

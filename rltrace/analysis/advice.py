@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import orjson
 
 from rltrace import records
+from rltrace.analysis.prediction.layout import NotModelled, plan
 from rltrace.analysis.prediction.model import Prediction
+from rltrace.model.run import Run, Training
 
 # The AlgorithmConfig method that takes each setting; `training` takes the rest.
 METHOD_OF_WORD = {
@@ -42,6 +44,15 @@ def predicted(prediction: Prediction) -> Advice:
 
 def unpredicted(changes: dict[str, Any]) -> Advice:
     return Advice(changes, None, None, None, False, code_for(changes))
+
+
+def planned(run: Run, training: Training, wishes: dict[str, Any]) -> list[Advice]:
+    """Without a prediction, but with the settings that must change along."""
+    try:
+        found = plan(run, training, wishes)
+    except NotModelled:
+        return [unpredicted(wishes)]
+    return [replace(unpredicted(found.settings), changes_learning=found.changes_learning)]
 
 
 def bounded(changes: dict[str, Any], low: float, high: float) -> Advice:

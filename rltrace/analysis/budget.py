@@ -53,8 +53,16 @@ class Budget:
         readings, trained = pipeline.gauge(training, records.STEPS_TRAINED, training.iterations)
         if not readings.any():
             return training.env_steps
+        if training.settings.get("use_circular_buffer") is False:
+            return trained
         repeats: int = training.settings.get("circular_buffer_iterations_per_batch") or 1
         return trained / repeats
+
+    @property
+    def log_paces(self) -> Floats:
+        """The logarithm of the seconds per env step, in each typical iteration that had any."""
+        steps = self.useful_steps[self.typical]
+        return np.log(self.intervals.seconds[steps > 0] / steps[steps > 0])
 
     @property
     def has_learned(self) -> bool:
@@ -69,9 +77,7 @@ class Budget:
     @property
     def lanes(self) -> list[Lane]:
         """Those that train: evaluation has its own runners."""
-        return [
-            lane for process, lane in self.training.lanes() if process.role != phases.EVAL_RUNNER
-        ]
+        return [lane for process in self.training.trainers for lane in process.lanes]
 
     def spent(self, wanted: Callable[[CallPath], object]) -> float:
         """Seconds of a typical iteration."""
@@ -118,7 +124,8 @@ def _warmup(training: Training) -> Flags:
             seconds += lane.during(lane.total[:, nodes].sum(axis=1), training.iterations)
         return seconds > 0.001 * training.iterations.seconds
 
-    first_to_learn = next(iter(np.flatnonzero(seen(phases.LEARN))), 0)
+    still_filling = len(training.iterations) * bool(seen(phases.REPLAY).any())
+    first_to_learn = next(iter(np.flatnonzero(seen(phases.LEARN))), still_filling)
     warmup: Flags = np.arange(len(training.iterations)) <= first_to_learn
     starting = seen(phases.STARTUP) & ~warmup
     # If that is most iterations, it is the steady state.

@@ -4,13 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from scipy.special import stdtrit
 
 from rltrace.analysis import paths
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.prediction.learning import update_count
-from rltrace.model.run import Floats
 
 CONFIDENCE = 0.95
 SMALLEST_CHANGE = 0.03  # Iterations of one run agree better than two identical runs do.
@@ -76,14 +74,9 @@ def compare(before: Budget, after: Budget) -> Comparison:
     )
 
 
-def _log_paces(budget: Budget) -> Floats:
-    steps = budget.useful_steps[budget.typical]
-    return np.log(budget.intervals.seconds[steps > 0] / steps[steps > 0])
-
-
 def _margin(before: Budget, after: Budget) -> float | None:
     """Half the confidence interval of the logarithm of the speed-up, by Welch's method."""
-    samples = _log_paces(before), _log_paces(after)
+    samples = before.log_paces, after.log_paces
     if min(map(len, samples)) < 2 or before.warmup.all() or after.warmup.all():
         return None
     variances = [max(each.var(ddof=1), 1e-12) / len(each) for each in samples]

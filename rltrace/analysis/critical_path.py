@@ -1,5 +1,6 @@
 """Follows waits into the processes that were waited for."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -34,6 +35,7 @@ def ratio(part: Floats, whole: Floats) -> Floats:
     return result
 
 
+@functools.lru_cache(maxsize=256)
 def busy_column(lane: Lane) -> Floats:
     column: Floats = lane.own[:, lane.nodes(lambda path: not paths.is_idle(path))].sum(axis=1)
     return column

@@ -96,8 +96,7 @@ def _of_node(budget: Budget, lane: Lane, node: int) -> DeviceTime:
 
 
 def on_gpu(budget: Budget) -> list[Process]:
-    processes = (budget.training.process, *budget.training.actors)
-    return [p for p in processes if p.role != phases.EVAL_RUNNER and _devices(p)]
+    return [process for process in budget.training.trainers if _devices(process)]
 
 
 def _devices(process: Process) -> set[str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rltrace import phases, records
+from rltrace import phases
 from rltrace.analysis import paths, pipeline
 from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.budget import Budget
@@ -87,8 +87,8 @@ def _on_gpu_rollouts(run: Run, budget: Budget) -> list[str]:
 
 def _idle_core_seconds(run: Run, budget: Budget) -> float | None:
     idle = [
-        node.cores * budget.seconds - float(cpu.growth(budget.intervals).mean())
+        node.cores * budget.seconds - float(busy.mean())
         for node in run.nodes
-        if (cpu := node.counters.get(records.NODE_CPU))
+        if (busy := run.busy_seconds(node, budget.intervals)) is not None
     ]
     return max(sum(idle), 0) if idle else None

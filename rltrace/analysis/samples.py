@@ -38,9 +38,9 @@ def working_threads(run: Run, process: Process) -> list[SampledThread]:
 
 
 def weighted(
-    run: Run, process: Process, within: Intervals | None = None, whole: bool = False
+    run: Run, process: Process, within: Intervals | None = None
 ) -> Iterator[tuple[Stack, float]]:
-    """Each stack with its seconds; collapsed, unless it is wanted whole."""
+    """Each collapsed stack with its seconds."""
     collapser = Collapser(run.landmarks)
     for thread in working_threads(run, process):
         times = thread.stretches
@@ -53,7 +53,7 @@ def weighted(
             strict=True,
         ):
             if weight:
-                yield stack if whole else collapser.collapse(stack), weight
+                yield collapser.collapse(stack), weight
 
 
 def sampled_seconds(process: Process) -> float:

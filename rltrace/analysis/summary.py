@@ -117,7 +117,7 @@ class GpuSummary:
 class NodeSummary:
     name: str
     cores: float
-    busy_cores: float | None  # while training, by anything on the node
+    busy_cores: float | None  # while training; by the job alone if it has only part of the node
     peak_memory_bytes: float | None
     gpus: list[GpuSummary]
     no_gpu: str | None
@@ -216,11 +216,9 @@ def _training(run: Run, budget: Budget) -> TrainingSummary:
     startup = None
     if iterations:
         first = iterations[0].start
-        earlier = [
-            t.iterations.ends[t.iterations.ends <= first].max(initial=0) for t in run.trainings
-        ]
-        startup = first - float(max(earlier))
-    trainers = [training.process, *(p for p in training.actors if p.role != phases.EVAL_RUNNER)]
+        ends = (float(t.iterations.ends.max(initial=0)) for t in run.trainings)
+        startup = first - max((end for end in ends if end <= first), default=0)
+    trainers = training.trainers
     return TrainingSummary(
         algorithm=training.algorithm,
         trial=training.trial,
@@ -281,11 +279,11 @@ def _node(run: Run, node: Node, budgets: list[Budget]) -> NodeSummary:
         values = gpu.counters[counter].within(period) if counter in gpu.counters else ()
         return float(np.mean(values)) if len(values) else None
 
-    cpu = node.counters.get(records.NODE_CPU)
+    busy = run.busy_seconds(node, period)
     return NodeSummary(
         name=node.name,
         cores=node.cores,
-        busy_cores=float(cpu.growth(period)[0] / (end - start)) if cpu and end > start else None,
+        busy_cores=float(busy[0] / (end - start)) if busy is not None and end > start else None,
         peak_memory_bytes=_peak(node, records.NODE_MEMORY),
         gpus=[
             GpuSummary(gpu.index, gpu.name, mean(gpu, records.GPU_UTILISATION),

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import secrets
+import time
 import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,11 +18,11 @@ from typing import Any
 from rltrace import records
 from rltrace.capture import collector, mirror, pyspy
 from rltrace.probe import shipping
-from rltrace.probe.store import append_note
+from rltrace.probe.store import note_if_possible
 
 PINGS = 8
 ANSWER_SECONDS = 5
-START_SECONDS = 30
+START_SECONDS = FINISH_SECONDS = 30
 
 
 def _remote_class(load: Callable[[], str | None]) -> type:
@@ -33,7 +34,7 @@ def _remote_class(load: Callable[[], str | None]) -> type:
             import pathlib
             import sys
 
-            raw = pathlib.Path(load() or "")
+            raw = pathlib.Path(str(load()))
             sys.path.append(str(raw.with_name("code.zip") / "rltrace_extras"))
             self._collector = importlib.import_module("rltrace.capture.collector").Collector(raw)
 
@@ -62,7 +63,7 @@ class Machine:
 
     def note(self, **note: Any) -> None:
         if self.copy:
-            append_note(self.copy / records.NOTES, note)
+            note_if_possible(self.copy, **note)
 
 
 class Cluster:
@@ -87,10 +88,7 @@ class Cluster:
                 actor = self._class.options(
                     scheduling_strategy=strategy(node["NodeID"], False)
                 ).remote()
-                self._starting[actor.call.remote("identity")] = (
-                    actor,
-                    node,
-                )
+                self._starting[actor.call.remote("identity")] = actor, node
         found = []
         for answer, identity in self._ready(self._starting, patience):
             actor, node = self._starting.pop(answer)
@@ -139,18 +137,21 @@ class Cluster:
             )
 
     def pull(self, raw: Path) -> None:
-        mirrored = [machine for machine in self.machines if machine.copy]
-        for machine in mirrored:
-            if machine.pulling is None:
+        for machine in self.machines:
+            if machine.copy and machine.pulling is None:
                 self._measure_clock(machine)
                 machine.pulling = machine.ask("pull", collector.raise_flags(raw, []))
-        asked = {machine.pulling: machine for machine in mirrored}
+        self._receive(raw)
+
+    def _receive(self, raw: Path) -> None:
+        asked = {machine.pulling: machine for machine in self.machines if machine.pulling}
         for answer, news in self._ready(asked, ANSWER_SECONDS):
             machine = asked[answer]
-            machine.pulling = None
             if news and machine.copy:
-                mirror.apply(machine.copy, news[0])
-                collector.raise_flags(raw, news[1])
+                with contextlib.suppress(OSError):  # The answer is kept, and applied next time.
+                    mirror.apply(machine.copy, news[0])
+                    collector.raise_flags(raw, news[1])
+                    machine.pulling = None
             else:
                 self.machines.remove(machine)
                 self._asked.remove(machine.node_id)  # If only the collector died, start another.
@@ -169,11 +170,17 @@ class Cluster:
 
     def finish(self, raw: Path) -> None:
         self.gather(dict.fromkeys(self.machines, ("stop",)), 3 * ANSWER_SECONDS)
+        # First any answer that is under way, then one asked for after the end.
+        deadline = time.monotonic() + FINISH_SECONDS
         for _ in range(1 + any(machine.pulling for machine in self.machines)):
             self.pull(raw)
+            while any(m.pulling for m in self.machines) and time.monotonic() < deadline:
+                time.sleep(0.5)
+                self._receive(raw)
         for machine in self.machines:
             if machine.pulling is None:
                 machine.note(complete=True)
 
     def clean_up(self) -> None:
-        self.gather(dict.fromkeys(self.machines, ("clean_up",)), ANSWER_SECONDS)
+        fetched = (machine for machine in self.machines if machine.pulling is None)
+        self.gather(dict.fromkeys(fetched, ("clean_up",)), ANSWER_SECONDS)

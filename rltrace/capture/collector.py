@@ -15,6 +15,7 @@ from rltrace.capture import discovery, mirror, monitor, pyspy
 from rltrace.capture.discovery import Actor
 from rltrace.capture.nvml import Gpus
 from rltrace.capture.sampler import Rota, Sampler
+from rltrace.probe import janitor
 from rltrace.probe.job import STEADY_FILE, STOP_FILE
 from rltrace.probe.store import append_note
 
@@ -119,7 +120,8 @@ class Collector:
         return self._source.news(), raise_flags(self.raw, flags)
 
     def clean_up(self) -> None:
-        shutil.rmtree(self.raw.parent, ignore_errors=True)
+        if janitor.is_scratch(self.raw.parent):
+            shutil.rmtree(self.raw.parent, ignore_errors=True)
 
 
 def raise_flags(raw: Path, flags: list[str]) -> list[str]:

@@ -9,9 +9,8 @@ from time import perf_counter_ns as clock
 
 from rltrace import phases, records
 from rltrace.capture import calibration, rundir
-from rltrace.capture.collector import Collector
-from rltrace.capture.courier import Courier
 from rltrace.capture.keeper import keeping
+from rltrace.capture.launcher import observing
 from rltrace.probe import start
 from rltrace.probe.job import Job
 from rltrace.probe.recorder import Recorder, recorder
@@ -43,21 +42,18 @@ def _recording(raw: Path) -> Iterator[None]:
     rundir.write_manifest(
         raw, program=[program], argument_count=len(sys.argv[1:]), span_cost=calibration.span_cost()
     )
-    job, collector = Job(str(raw)), Collector(raw)
-    courier = Courier(job)
+    job = Job(str(raw))
     start.start(job.encode(), phases.DRIVER)
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         print(f"rltrace: {ALREADY_CONNECTED}", file=sys.stderr)
         recorder().problem(ALREADY_CONNECTED)
-    collector.observe(stacks=False)
     status = 1
     try:
-        yield
+        with observing(job):
+            yield
         status = 0
     finally:
         start.stop()
-        collector.stop()
-        courier.stop()
         rundir.write_ending(raw, status, clock())
         _freeze(raw)
 

@@ -1,7 +1,9 @@
 """Keeps raw/ whole on file systems that cannot be trusted with it."""
 
 import contextlib
+import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -57,8 +59,13 @@ class _Mirrored:
             (self._copy / "partial").replace(self._copy / file.name)
 
     def finish(self) -> None:
-        self.look()
-        shutil.rmtree(self.raw.parent)
+        try:
+            self.look()
+        except OSError as error:
+            cause = f"cannot write to {self._copy} ({error.strerror})"
+            print(f"rltrace: {cause}; the whole run is in {self.raw.parent}", file=sys.stderr)
+        else:
+            shutil.rmtree(self.raw.parent)
 
 
 class _Held:
@@ -68,14 +75,16 @@ class _Held:
         self.raw = raw
         self._files: dict[Path, IO[bytes]] = {}
         self._deleted: list[tuple[Path, IO[bytes]]] = []
+        self._most = os.sysconf("SC_OPEN_MAX") // 4 if hasattr(os, "sysconf") else 0
 
     def look(self) -> None:
         if self._files and not (self.raw / records.MANIFEST).exists():
             self._deleted += self._files.items()
             self._files.clear()
             self._put_back(lambda path: not path.exists())
-        for pattern in (records.MANIFEST, "*/*.bin", "*/*.jsonl"):
-            for path in set(self.raw.glob(pattern)) - self._files.keys():
+        for pattern in (records.MANIFEST, "*/*.jsonl", "*/*.bin"):
+            room = max(self._most - len(self._files) - len(self._deleted), 0)
+            for path in sorted(set(self.raw.glob(pattern)) - self._files.keys())[:room]:
                 self._files[path] = path.open("rb")
 
     def _put_back(self, wanted: Callable[[Path], bool]) -> None:

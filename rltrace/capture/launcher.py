@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns as clock
@@ -82,20 +82,30 @@ def _launch(
         preexec_fn=signals.sharing_our_fate(),
     )
     with signals.relayed_to(script) as received:
-        collector, courier = Collector(raw), Courier(task)
-        with contextlib.suppress(OSError):
-            rundir.write_manifest(raw, **manifest, span_cost=calibration.span_cost())
-            collector.observe(task.stacks)
-        with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
-            meanwhile(script, raw)
-        status = script.wait()
-        ended = clock()
-        collector.stop()
-        courier.stop()
+        with observing(task) as collector:
+            with contextlib.suppress(Exception):  # Nothing here is worth the user's training.
+                rundir.write_manifest(raw, **manifest, span_cost=calibration.span_cost())
+            with contextlib.suppress(Exception):
+                meanwhile(script, raw)
+            status = script.wait()
+            ended = clock()
         if status < 0:  # Ray had no chance to stop its cluster, parts of which would stay a minute.
             family.end(collector.rays_processes, SECONDS_FOR_RAY_TO_END)
         rundir.write_ending(raw, status, ended)
     return Ending(status, bool(received))
+
+
+@contextlib.contextmanager
+def observing(task: job.Job) -> Iterator[Collector]:
+    """Sample this machine and fetch from the others. The job goes on if either cannot start."""
+    collector = Collector(Path(task.raw))
+    with contextlib.ExitStack() as started:
+        with contextlib.suppress(Exception):
+            started.callback(Courier(task).stop)
+        with contextlib.suppress(Exception):
+            collector.observe(task.stacks)
+            started.callback(collector.stop)
+        yield collector
 
 
 def still_runs(script: Script, seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """Keeps a copy of a growing raw/ on another machine, by sending only what is new."""
 
+import contextlib
 import re
 import zlib
 from pathlib import Path
@@ -23,7 +24,10 @@ class Source:
         # Notes last, so that they define every site that the lanes before them use.
         for file in (*self._raw.rglob("*.bin"), *self._raw.rglob("*.jsonl")):
             name = file.relative_to(self._raw).as_posix()
-            found += [(name, at, zlib.compress(new, 1)) for at, new in self._new_in(file) if new]
+            with contextlib.suppress(OSError):  # What was found so far already counts as sent.
+                found += [
+                    (name, at, zlib.compress(new, 1)) for at, new in self._new_in(file) if new
+                ]
         return found
 
     def _new_in(self, file: Path) -> list[tuple[int, bytes]]:

@@ -1,6 +1,7 @@
 """Samples the CPU, memory and GPU counters of this node and of its traced processes."""
 
 import contextlib
+import functools
 import os
 import socket
 import threading
@@ -8,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from time import perf_counter_ns as clock
-from typing import Any
 
 import psutil
 
@@ -16,7 +16,7 @@ from rltrace import records
 from rltrace.capture import machine
 from rltrace.capture.family import Family
 from rltrace.capture.nvml import Gpus
-from rltrace.probe.store import Log, append_note
+from rltrace.probe.store import Log, note_if_possible
 
 FIRST_INTERVAL = 0.2
 INTERVAL_DOUBLES_EVERY = 2 << 20  # bytes, so the file grows with the logarithm of the run's length
@@ -41,7 +41,7 @@ class Monitor:
         self.cluster: list[psutil.Process] = []  # Ray's processes, if the job started Ray
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rltrace monitor", daemon=True)
-        self._note(node=socket.gethostname(), **machine.describe())
+        note_if_possible(self._directory, node=socket.gethostname(), **machine.describe())
 
     def start(self) -> None:
         self._thread.start()
@@ -51,7 +51,7 @@ class Monitor:
         self._thread.join(timeout=2)  # NVML can hang on a broken GPU.
 
     def _run(self) -> None:
-        gpus = Gpus(self._note)
+        gpus = Gpus(functools.partial(note_if_possible, self._directory))
         while True:
             stopping = self._stopping.is_set()
             self._discover()
@@ -115,15 +115,15 @@ class Monitor:
     def _number(self, name: str, owner: str | int) -> int:
         if (name, owner) not in self._numbers:
             self._numbers[name, owner] = len(self._numbers)
-            self._note(counter=self._numbers[name, owner], name=name, of=owner)
+            note_if_possible(
+                self._directory, counter=self._numbers[name, owner], name=name, of=owner
+            )
         return self._numbers[name, owner]
 
-    def _note(self, **note: Any) -> None:
-        with contextlib.suppress(OSError):
-            append_note(self._directory / records.NOTES, note)
-
     def _cannot_write(self, error: OSError) -> None:
-        self._note(problem=f"some counters could not be written ({error.strerror})")
+        note_if_possible(
+            self._directory, problem=f"some counters could not be written ({error.strerror})"
+        )
 
 
 def _read(process: psutil.Process) -> Iterator[tuple[str, int]]:

@@ -14,7 +14,6 @@ import psutil
 from rltrace import records
 from rltrace.errors import UserError
 
-
 RESERVE, RESERVE_BYTES = (
     "reserve",
     16 << 10,

@@ -16,7 +16,7 @@ import psutil
 from rltrace import phases, records
 from rltrace.capture import pyspy
 from rltrace.capture.landmarks import landmarks
-from rltrace.probe.store import Log, append_note
+from rltrace.probe.store import Log, note_if_possible
 
 SEGMENT_SECONDS = 5
 LOOK_EVERY_SECONDS = 0.25
@@ -40,7 +40,7 @@ class Sampler:
         self.failures: list[str] = []
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="rltrace sampler", daemon=True)
-        self._note(landmarks=landmarks(), rate=rate)
+        note_if_possible(self._directory, landmarks=landmarks(), rate=rate)
 
     def start(self) -> None:
         self._thread.start()
@@ -86,7 +86,7 @@ class Sampler:
         numbers = self._numbers[kind]
         if value not in numbers:
             numbers[value] = len(numbers)
-            self._note(**{kind: numbers[value]}, value=value)
+            note_if_possible(self._directory, **{kind: numbers[value]}, value=value)
             self._noted_bytes += len(repr(value))
         return numbers[value]
 
@@ -94,11 +94,7 @@ class Sampler:
         # One line for one cause, however many processes it applies to.
         if all(cause.partition(": ")[2] != other.partition(": ")[2] for other in self.failures):
             self.failures.append(cause)
-            self._note(problem=f"no stacks: {cause}")
-
-    def _note(self, **note: Any) -> None:
-        with contextlib.suppress(OSError):
-            append_note(self._directory / records.NOTES, note)
+            note_if_possible(self._directory, problem=f"no stacks: {cause}")
 
 
 class Rota:

@@ -33,7 +33,8 @@ class _Witness:
         except subprocess.TimeoutExpired:
             return False
         self.dismiss()
-        self._start()
+        with contextlib.suppress(OSError):
+            self._start()
         return True
 
     def dismiss(self) -> None:

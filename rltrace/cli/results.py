@@ -15,7 +15,7 @@ from rltrace.errors import UserError
 from rltrace.export import outputs, terminal, text
 from rltrace.export.outputs import Analysed
 from rltrace.model.read import read_run
-from rltrace.model.run import Run
+from rltrace.model.run import Command, Run
 
 QUIET_SECONDS = 1
 MAX_NAMES = 5
@@ -59,7 +59,9 @@ def show(directory: Path, all_frames: bool = False) -> None:
     print_lines(_report(directory, None, all_frames))
 
 
-def show_after_run(directory: Path, command: str | None = None, all_frames: bool = False) -> None:
+def show_after_run(
+    directory: Path, command: Command | None = None, all_frames: bool = False
+) -> None:
     """To stderr, as stdout is the script's; and without raising, as the outcome is the script's."""
     try:
         lines = [Text(), *_report(directory, command, all_frames)]
@@ -74,7 +76,7 @@ def tell(lines: Iterable[Text]) -> None:
         text.print_lines(Console(stderr=True, force_jupyter=False), lines)
 
 
-def _report(directory: Path, command: str | None, all_frames: bool) -> Iterator[Text]:
+def _report(directory: Path, command: Command | None, all_frames: bool) -> Iterator[Text]:
     run, _, summary = build(directory, all_frames)
     if run.refusal:
         raise UserError(run.refusal)

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -79,10 +78,12 @@ def run(
         tensorboard=tensorboard,
     )
 
-    signals.exit_like(_record(program, job, directory, shlex.join(words), all_frames))
+    signals.exit_like(_record(program, job, directory, words, all_frames))
 
 
-def _record(program: "Program", job: "Job", directory: Path, command: str, all_frames: bool) -> int:
+def _record(
+    program: "Program", job: "Job", directory: Path, words: tuple[str, ...], all_frames: bool
+) -> int:
     from rltrace.capture import launcher
 
     def watch(script: launcher.Script, _: Path) -> None:
@@ -95,6 +96,7 @@ def _record(program: "Program", job: "Job", directory: Path, command: str, all_f
 
     status = launcher.launch(program, job, watch).status
     from rltrace.cli import results
+    from rltrace.model.run import Command
 
-    results.show_after_run(directory, command, all_frames)
+    results.show_after_run(directory, Command(job.settings, words), all_frames)
     return status

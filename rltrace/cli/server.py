@@ -21,10 +21,14 @@ LOOPBACK = re.compile(
 UI = "/perfetto/"
 MAX_EXPANDED = 8
 
-# At its start the UI asks Google who the user is, and probes a local port for a native engine.
+# At its start the UI asks Google who the user is, and probes local ports for an engine and phones.
+ENGINE_PROBE = b"static async checkConnection(){"
+PHONE_PROBE = b"this.trackDevicesConn.getOrCreate(async()=>{"
 OFFLINE_EDITS = {
     b"https://storage.cloud.google.com/perfetto-ui-internal/": b"/empty.js?",
-    b"static async checkConnection(){": b"static async checkConnection(){return{connected:!1};",
+    ENGINE_PROBE: ENGINE_PROBE + b"return{connected:false};",
+    PHONE_PROBE: PHONE_PROBE + b'return{ok:false,error:"offline"};',
+    b',"navigate-to":["https://*.perfetto.dev","self"]': b"",  # Browsers log it as an error.
 }
 
 

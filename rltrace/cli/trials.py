@@ -57,20 +57,23 @@ class _Supervisor:
 
     def __call__(self, script: launcher.Script, raw: Path) -> None:
         while launcher.still_runs(script, LOOK_EVERY_SECONDS):
-            run = read_run(raw.parent)
-            budget = _measured(run)
-            if budget and budget.intervals.seconds.sum() >= STEADY_SECONDS:
-                (raw / STOP_FILE).touch()
-                # The script gets to finish its iteration and clean up, but not to do much else.
-                self._end(
-                    script, min(budget.seconds + SECONDS_TO_END, self._deadline - time.monotonic())
-                )
-            elif finding := stuck.unschedulable(run):
-                self.reason = finding.message
-                self._end(script, 0)
-            elif time.monotonic() >= self._deadline:
+            with contextlib.suppress(Exception):  # The deadline holds whatever a look runs into.
+                self._look(script, raw)
+            if script.returncode is None and time.monotonic() >= self._deadline:
                 self.reason = "it ran out of time"
                 self._end(script, 0)
+
+    def _look(self, script: launcher.Script, raw: Path) -> None:
+        run = read_run(raw.parent)
+        budget = _measured(run)
+        if budget and budget.intervals.seconds.sum() >= STEADY_SECONDS:
+            (raw / STOP_FILE).touch()
+            # The script gets to finish its iteration and clean up, but not to do much else.
+            left = self._deadline - time.monotonic()
+            self._end(script, min(budget.seconds + SECONDS_TO_END, left))
+        elif finding := stuck.unschedulable(run):
+            self.reason = finding.message
+            self._end(script, 0)
 
     def _end(self, script: launcher.Script, patience: float) -> None:
         for wait, end in ((patience, script.terminate), (SECONDS_TO_END, script.kill)):

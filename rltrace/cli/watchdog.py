@@ -1,14 +1,14 @@
 """Watches a traced job. If it stands still, says who is stuck and where, and lets it go on."""
 
+import contextlib
 import itertools
 import os
 import shlex
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from rich.console import Console
 from rich.text import Text
 
 from rltrace.analysis import activity
@@ -36,14 +36,12 @@ def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
     watchdog, board, pause = _Watchdog(), Board(), float(SHORTEST_PAUSE)
     while launcher.still_runs(script, pause):
         began = time.thread_time()
-        try:
+        with contextlib.suppress(UserError, OSError):  # The disk may be back by the next look.
             run = read_run(directory)
-        except UserError:  # The directory may be back by the next look.
-            continue
-        pause = max(SHORTEST_PAUSE, PAUSE_PER_LOOK * (time.thread_time() - began))
-        watchdog.look_at(run)
-        if tensorboard:
-            board.update(run)
+            pause = max(SHORTEST_PAUSE, PAUSE_PER_LOOK * (time.thread_time() - began))
+            watchdog.look_at(run)
+            if tensorboard:
+                board.update(run)
     if tensorboard:
         board.update(read_run(directory))
         board.close()

@@ -19,7 +19,8 @@ from rltrace.model.run import Lane, Process, Run, Series
 Event = dict[str, Any]
 
 EVENTS_PER_WRITE = 20_000
-MAX_COUNTER_POINTS = 2000
+MAX_POINTS = 1000  # on one track of counters or sums
+MAX_POINTS_OF_A_KIND = 15_000  # on the same track of all processes
 MEGABYTE = 1e6
 
 # For each counter: its track's name and unit, and the factor to that unit.
@@ -54,6 +55,8 @@ def write_trace(run: Run, budgets: list[Budget], file: IO[bytes], all_frames: bo
 def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event]:
     pids, tids = _pids(run), itertools.count(1)
     shown = {lane: slices.visible_spans(lane) for p in run.processes for lane in p.lanes}
+    shown = slices.within_limit(shown, slices.MAX_SPANS)
+    points = max(min(MAX_POINTS, MAX_POINTS_OF_A_KIND // max(len(run.processes), 1)), 20)
     arrows = _complete_arrows(shown)
     for number, budget in enumerate(budgets):
         yield from _overview(budget, number, several=len(budgets) > 1, pid=pids[0])
@@ -71,16 +74,16 @@ def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event
             yield from _close_ups(lane, shown[lane], all_frames, pid, tid, free_tids)
             tid = next(free_tids)
             yield from _named("thread", pid, tid, f"{thread}summed by phase")
-            yield from _sums(lane, pid, tid)
+            yield from _sums(lane, points, pid, tid)
             yield from _device(lane, f"{thread}GPU", pid, free_tids)
         yield from _samples(run, process, all_frames, pid, free_tids)
-        yield from _counters(process.counters, pid)
+        yield from _counters(process.counters, points, pid)
         yield from _gauges(process, pid)
     for node, pid in zip(run.nodes, pids[len(run.processes) :], strict=True):
         yield from _named("process", pid, len(pids), f"node {node.name}")
-        yield from _counters(node.counters, pid)
+        yield from _counters(node.counters, MAX_POINTS, pid)
         for card in node.gpus:
-            yield from _counters(card.counters, pid, f"GPU {card.index} ")
+            yield from _counters(card.counters, MAX_POINTS, pid, f"GPU {card.index} ")
 
 
 def _pids(run: Run) -> list[int]:
@@ -244,16 +247,18 @@ def _samples(
             yield _slice(phase, start, end, pid, tid, sampled=True)
 
 
-def _sums(lane: Lane, pid: int, tid: int) -> Iterator[Event]:
-    for each in slices.sums(lane):
+def _sums(lane: Lane, most: int, pid: int, tid: int) -> Iterator[Event]:
+    for each in slices.sums(lane, most):
         event = _slice(f"{each.phase} (summed)", each.start, each.end, pid, tid, calls=each.calls)
         yield event | {"cat": "summarised"}
 
 
-def _counters(counters: Mapping[str, Series], pid: int, prefix: str = "") -> Iterator[Event]:
+def _counters(
+    counters: Mapping[str, Series], most: int, pid: int, prefix: str = ""
+) -> Iterator[Event]:
     for counter, (name, unit, factor) in COUNTER_TRACKS.items():
         if series := counters.get(counter):
-            step = 1 + len(series.times) // MAX_COUNTER_POINTS
+            step = 1 + len(series.times) // (2 * most)
             times, values = series.times[::step], series.values[::step]
             if counter in RUNNING_TOTALS:
                 times, values = times[:-1], np.diff(values) / np.maximum(np.diff(times), 1e-9)

@@ -15,7 +15,7 @@ Spans = NDArray[np.void]
 
 SHORTEST_GAP = 50e-6
 SHORTEST_SUM = 0.1
-MAX_SUMS = 1000
+MAX_SPANS = 600_000  # in one timeline; Perfetto takes about 10 s for a million
 
 
 def slice_name(lane: Lane, node: int) -> str:
@@ -47,6 +47,23 @@ def visible_spans(lane: Lane) -> Spans:
             longest = within[np.argmax(spans["end"][within] - spans["start"][within])]
             spans["tag"][longest], shown[index] = spans["tag"][index], False
     return np.concatenate([spans[shown], *gaps])
+
+
+def within_limit(shown: dict[Lane, Spans], limit: int) -> dict[Lane, Spans]:
+    """Over the limit, each lane keeps a share: its earliest spans, and the longest of the rest."""
+    if sum(map(len, shown.values())) <= limit:
+        return shown
+    counts = np.sort([len(spans) for spans in shown.values()])
+    # Lanes that need less than an equal share leave the difference to the others.
+    shares = (limit - np.cumsum(counts) + counts) // np.arange(len(counts), 0, -1)
+    share = int(shares[np.argmax(counts > shares)])
+
+    def thinned(spans: Spans) -> Spans:
+        worth = spans["end"] - spans["start"]
+        worth[: share // 4] = worth[spans["open"]] = np.inf
+        return spans[np.sort(np.argsort(-worth, kind="stable")[:share])]
+
+    return {lane: thinned(spans) for lane, spans in shown.items()}
 
 
 def _gaps(loop: np.void, work: Spans) -> Spans:
@@ -89,13 +106,13 @@ class Sum(NamedTuple):
     calls: int
 
 
-def sums(lane: Lane) -> Iterator[Sum]:
+def sums(lane: Lane, most: int) -> Iterator[Sum]:
     """All of the lane's time: for each stretch, its phases' own times laid end to end."""
     by_phase = defaultdict(list)
     for node in lane.nodes(bool):
         phase = lane.sites[node].phase
         by_phase[paths.OWN_TIME_COUNTS_AS.get(phase, phase)].append(node)
-    stretches = _stretches(lane)
+    stretches = _stretches(lane, most)
     own, calls = lane.during(lane.own, stretches), lane.during(lane.calls, stretches)
     counted = np.array([bool(path) and paths.is_outermost(path) for path in lane.paths])
     seconds = np.array([own[:, nodes].sum(axis=1) for nodes in by_phase.values()]).T
@@ -110,10 +127,10 @@ def sums(lane: Lane) -> Iterator[Sum]:
                 start = end
 
 
-def _stretches(lane: Lane) -> Intervals:
+def _stretches(lane: Lane, most: int) -> Intervals:
     """Cut where a long coarse span begins or ends; between those, as seldom as is informative."""
     edges = lane.edges
-    shortest = max(SHORTEST_SUM, (edges[-1] - edges[0]) / MAX_SUMS)
+    shortest = max(SHORTEST_SUM, (edges[-1] - edges[0]) / most)
     coarse = lane.spans_of(lane.nodes(lambda path: path[-1].kind not in records.FINE_KINDS))
     long = coarse[coarse["end"] - coarse["start"] >= shortest]
     marks = np.searchsorted(edges, np.concatenate([long["start"], long["end"]]) + 1e-9) - 1

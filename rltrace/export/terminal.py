@@ -12,6 +12,7 @@ from rltrace.analysis.summary import Pipeline, Summary, TrainingSummary, Typical
 from rltrace.analysis.words import counted, duration, number, percent
 from rltrace.export import verdicts, wording
 from rltrace.export.text import ALERT, BOLD, DIM, WIDTH, paragraph
+from rltrace.model.run import Command
 
 LABEL_WIDTH = 23
 BAR_WIDTH = 12
@@ -20,7 +21,7 @@ STAGE_COLOURS = {paths.SAMPLING: "green", paths.LEARNING: "blue", paths.SYNC: "m
 PLAIN_COLOUR = "cyan"
 
 
-def report(summary: Summary, directory: str, command: str) -> Iterator[Text]:
+def report(summary: Summary, directory: str, command: Command) -> Iterator[Text]:
     yield from _block(wording.ending(summary), ALERT)
     for training in summary.trainings:
         yield from _training(training)
@@ -139,7 +140,7 @@ def _whole_run(summary: Summary) -> Iterator[Text]:
             yield Text()
 
 
-def _findings(summary: Summary, training: str | None, command: str) -> Iterator[Text]:
+def _findings(summary: Summary, training: str | None, command: Command) -> Iterator[Text]:
     found = [each for each in summary.findings if each.training == training]
     for rank, finding in enumerate(found[:MAX_FINDINGS]):
         yield from verdicts.finding(finding, None if rank else command)

@@ -15,6 +15,7 @@ from rltrace.analysis.samples import HotLine
 from rltrace.analysis.words import duration, number, percent
 from rltrace.export.text import ALERT, BOLD, DIM, paragraph
 from rltrace.export.wording import gain
+from rltrace.model.run import Command
 
 if TYPE_CHECKING:  # It loads scipy, which the report has no use for.
     from rltrace.analysis.comparison import Comparison
@@ -28,17 +29,12 @@ def assignments(settings: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def check_command(settings: Mapping[str, Any], command: str) -> str:
-    options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    return f"rltrace run {shlex.join(options)} --iterations 4 {command}"
-
-
 def _code(settings: Mapping[str, Any], indent: int) -> Iterator[Text]:
     for line in code_for(settings).splitlines():
         yield Text(" " * indent + line, CODE)
 
 
-def finding(found: Finding, command: str | None) -> Iterator[Text]:
+def finding(found: Finding, command: Command | None) -> Iterator[Text]:
     """The first line is never wrapped, and starts with the place, so that IDEs link it."""
     where = f"{found.file}:{found.line}: " if found.file else ""
     yield Text.assemble(where, ("warning: ", ALERT), (found.message, BOLD), f" [{found.rule}]")
@@ -47,7 +43,7 @@ def finding(found: Finding, command: str | None) -> Iterator[Text]:
     for each in found.advice:
         yield from _advice(each)
     if found.advice and command:
-        yield Text(f"    Check it:  {check_command(found.advice[0].set, command)}", DIM)
+        yield Text(f"    Check it:  {command.checking(found.advice[0].set)}", DIM)
 
 
 def hot_line(line: HotLine, share: float, of_what: str) -> Text:
@@ -86,7 +82,7 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
         yield Text()
         yield from _code(found.set, 4)
         yield Text()
-        yield Text(f"Check it:  {check_command(found.set, model.run.command)}", DIM)
+        yield Text(f"Check it:  {model.run.command.checking(found.set)}", DIM)
 
 
 def _change(found: "Comparison") -> str:

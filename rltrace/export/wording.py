@@ -54,7 +54,7 @@ def layout(training: TrainingSummary) -> str:
 def verdict(training: TrainingSummary, findings: list[Finding]) -> str:
     if not (typical := training.typical):
         return "No iteration finished."
-    largest = typical.stages[0]
+    largest = max(typical.stages, key=lambda stage: stage.seconds)
     share = percent(largest.seconds / typical.seconds)
     lead = f"{largest.stage.capitalize()} takes {share} of each iteration."
     if typical.pipeline:

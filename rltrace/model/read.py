@@ -17,7 +17,6 @@ from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Training
 from rltrace.model.stacks import Sampled
 from rltrace.records import Site
 
-
 MANIFEST = {
     "began": int,
     "program": [str],
@@ -164,7 +163,6 @@ def _training(note: Note, label: str, process: Process, actors: tuple[Process, .
         trial=note["of_trial"],
         asynchronous=note["asynchronous"],
         settings={key: value for key, value in note["settings"].items() if _is_usable(key, value)},
-        ray_version=note["ray_version"],
         process=process,
         number=note["training"],
         actors=actors,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rltrace import phases
+from rltrace import phases, records
 from rltrace.model.files import Note, read_notes
 from rltrace.records import Site
 
@@ -55,6 +55,9 @@ def read_entry(directory: Path) -> Entry | None:
         for n in notes
         if n.get("site") and n["phase"]
     }
+    for number, site in sites.items():
+        if site.kind == records.USER and site.phase in phases.BUILT_IN:
+            sites[number] = site._replace(phase=f"{site.phase} (yours)")
     facts: dict[str, Any] = {}
     for note in notes:
         if "site" not in note and "called" not in note:

@@ -38,7 +38,7 @@ class Intervals:
     def __getitem__(self, chosen: Any) -> "Intervals":
         return Intervals(self.starts[chosen], self.ends[chosen])
 
-    @property
+    @cached_property
     def seconds(self) -> Floats:
         return self.ends - self.starts
 
@@ -165,6 +165,11 @@ class Process:
     children: tuple["Process", ...]  # forked from it
     sampled: tuple[SampledThread, ...]
 
+    def growth(self, counter: str, intervals: Intervals) -> Floats:
+        """Zero where the counter was not sampled."""
+        series = self.counters.get(counter)
+        return series.growth(intervals) if series else np.zeros(len(intervals))
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -176,7 +181,6 @@ class Training:
     trial: str | None
     asynchronous: bool
     settings: Mapping[str, Any]
-    ray_version: str
     process: Process
     number: int  # as in this process's sites
     actors: tuple[Process, ...]
@@ -194,6 +198,12 @@ class Training:
     def owns(self, path: CallPath) -> bool:
         """False for another algorithm's spans in a process that runs several."""
         return all(site.training in (0, self.number) for site in path)
+
+    @cached_property
+    def trainers(self) -> list[Process]:
+        """The algorithm's process and its actors, but for those that evaluate."""
+        evaluating = {q for p in self.with_role(phases.EVAL_RUNNER) for q in (p, *p.children)}
+        return [p for p in (self.process, *self.actors) if p not in evaluating]
 
     def with_role(self, role: str) -> list[Process]:
         return [process for process in self.actors if process.role == role]
@@ -231,6 +241,19 @@ class Node:
         return min(self.allowed_cpus, self.cpu_quota or self.allowed_cpus)
 
 
+@dataclass(frozen=True)
+class Command:
+    """What followed `rltrace run`."""
+
+    settings: Mapping[str, Any]
+    words: tuple[str, ...]
+
+    def checking(self, changes: Mapping[str, Any]) -> str:
+        settings = {**self.settings, **changes}
+        options = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+        return shlex.join(["rltrace", "run", *options, "--iterations", "4", *self.words])
+
+
 @dataclass(frozen=True, eq=False)
 class Run:
     directory: Path
@@ -257,9 +280,34 @@ class Run:
     problems: tuple[str, ...] = ()
 
     @property
-    def command(self) -> str:
-        """What followed `rltrace run`, less the script's arguments, which are not stored."""
-        return shlex.join(self.program) + " ARGS" * bool(self.argument_count)
+    def command(self) -> Command:
+        """What was not stored is in capitals: the script's arguments, and text settings."""
+        recorded = self.trainings[0].settings if self.trainings else {}
+        settings = {key: recorded.get(key, "VALUE") for key in self.overridden}
+        return Command(settings, self.program + ("ARGS",) * bool(self.argument_count))
+
+    def busy_seconds(self, node: Node, intervals: Intervals) -> Floats | None:
+        """In each interval, the CPU time used on the cores that the job may use."""
+        series = [node.counters.get(records.NODE_CPU)]
+        if node.cores < node.cpus:  # The machine's figure would include other people's cores.
+            counters = (records.PROCESS_CPU, records.HELPER_CPU)
+            here = (process for process in self.processes if process.node == node.name)
+            series = [process.counters.get(counter) for process in here for counter in counters]
+        found = [each.growth(intervals) for each in series if each]
+        return np.sum(found, axis=0) if found else None
+
+    def rivals(self, training: Training) -> float:
+        """How many trainings ran at once while this one did, on average, itself included."""
+        if not len(own := training.iterations):
+            return 1
+        others = (t.iterations for t in self.trainings if t.process is not training.process)
+        overlaps = (
+            min(each.ends[-1], own.ends[-1]) - max(each.starts[0], own.starts[0])
+            for each in others
+            if len(each)
+        )
+        shared = sum(max(seconds, 0) for seconds in overlaps)
+        return 1 + float(shared / max(own.ends[-1] - own.starts[0], 1e-9))
 
     def peers(self, waiter: Process, site: Site) -> list[Process]:
         """Whom a wait is for: the actor that it names, and that actor's colleagues."""

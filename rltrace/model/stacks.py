@@ -12,7 +12,6 @@ from rltrace.model.files import NANOSECOND, Note, parse_log, read_bytes, read_no
 from rltrace.model.run import CloseUp, Intervals, SampledThread
 from rltrace.records import Frame
 
-
 LONGEST_STRETCH = 60  # seconds; py-spy runs for a few at a time
 
 

@@ -32,6 +32,10 @@ shutil.rmtree(folder, ignore_errors=True)
 _held: list[IO[bytes]] = []
 
 
+def is_scratch(folder: Path) -> bool:
+    return folder.name.startswith("rltrace-") and (folder / "in-use").exists()
+
+
 def occupy(scratch: Path) -> Path:
     """Keep the folder for as long as this process lives. Returns the raw/ in it."""
     import fcntl

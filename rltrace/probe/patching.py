@@ -83,8 +83,11 @@ def _patch(hook: Hook, module: ModuleType) -> None:
                 _replace(owner, name, hook, type(original)(wrap(original.__func__, hook)))
             else:
                 _replace(owner, name, hook, wrap(original, hook))
-            if getattr(original, "__module__", None) == module.__name__ and owner is module:
-                _follow_imports(name, original, getattr(module, name))
+            if owner is module:
+                # Pickle finds a function by its module, or else takes the timer along.
+                getattr(module, name).__module__ = module.__name__
+                if getattr(original, "__module__", None) == module.__name__:
+                    _follow_imports(name, original, getattr(module, name))
         return
     recorder().note(missing=hook.target)
 
@@ -181,7 +184,9 @@ class _Inspection:
         with self._lock:
             self._windows = max(self._windows + (1 if on else -1), 0)
             for (owner, name), (original, replacement) in self._swaps.items():
-                setattr(owner, name, replacement if self._windows else original)
+                present = vars(owner).get(name)
+                if present is original or present is replacement:  # Else the user has patched it.
+                    setattr(owner, name, replacement if self._windows else original)
 
     def reset(self) -> None:
         self._lock, self._windows = threading.RLock(), 1

@@ -17,6 +17,7 @@ from rltrace.records import Site
 
 USAGE_ERROR = 2
 MAX_LANES = 128  # threads recording at once; each holds two file descriptors
+NODES_FOR_OUTLINES = 600  # so that the last of many algorithms still has iterations and stages
 MAX_SITES = 20_000
 MAX_PROBLEMS = 50
 MAX_DEPTH = 100
@@ -101,8 +102,9 @@ class Recorder:
 
     def node(self, parent: Node, site: Site) -> Untimed:
         lane = parent.lane
+        outline = site.kind in (records.CYCLE, records.STAGE)
         if site not in parent.children and (
-            len(lane.nodes) >= records.MAX_NODES
+            len(lane.nodes) >= records.MAX_NODES - (0 if outline else NODES_FOR_OUTLINES)
             or (site not in self._sites and len(self._sites) >= MAX_SITES)
             or len(ancestors(parent)) > MAX_DEPTH
         ):

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Generator
+from threading import get_ident
 from typing import Any, TypeVar, cast
 
 from rltrace import records
@@ -36,17 +37,17 @@ class span:
         if not isinstance(name, str):
             raise TypeError('rltrace.span takes a name, as in @rltrace.span("physics")')
         self.name = name
-        self._open: list[tuple[Untimed, int]] = []
+        self._open: dict[int, list[tuple[Untimed, int]]] = {}  # by thread
 
     def __enter__(self) -> "span":
         if Recorder.current and not timing.is_compiling():
             node = _node(self.name, None)
-            self._open.append((node, node.enter()))
+            self._open.setdefault(get_ident(), []).append((node, node.enter()))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._open:
-            _close(*self._open.pop())
+        if self._open and (spans := self._open.get(get_ident())):
+            _close(*spans.pop())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return span, (self.name,)
@@ -65,6 +66,10 @@ class span:
             start = node.enter()
             try:
                 return function(*args, **kwargs)
+            except BaseException as error:
+                timing.hide_frame(error)
+                node = node.raised(error, start)
+                raise
             finally:
                 node.exit(start)
 

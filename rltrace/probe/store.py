@@ -1,5 +1,6 @@
 """Files that keep what was written when their process is killed."""
 
+import contextlib
 import errno
 import json
 import mmap
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rltrace.records import ENDING, RECORD, TABLE_BYTES
+from rltrace.records import ENDING, NOTES, RECORD, TABLE_BYTES
 
 CHUNK_BYTES = 64 << 10  # A multiple of every platform's mapping granularity.
 
@@ -73,3 +74,8 @@ class Log:
                 self.path = None
                 self._on_error(error)
         return bytearray(CHUNK_BYTES)
+
+
+def note_if_possible(directory: Path, /, **note: Any) -> None:
+    with contextlib.suppress(OSError):
+        append_note(directory / NOTES, note)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rltrace import phases, records
+from rltrace import records
 from rltrace.analysis import advice, paths, totals
 from rltrace.analysis.advice import Advice
 from rltrace.analysis.prediction import search
@@ -12,10 +12,11 @@ from rltrace.analysis.prediction.layout import NotModelled
 from rltrace.analysis.prediction.model import Model
 from rltrace.analysis.samples import HotLine
 from rltrace.analysis.words import duration, factor, percent
-from rltrace.model.run import CallPath, Process, Training
+from rltrace.model.run import CallPath, Floats, Process, Training
 from rltrace.records import Site
 
 WORTHWHILE = 1.15
+AVOIDABLE_SHARE = 0.15
 MAX_GAIN = 100.0
 
 Test = Callable[[CallPath], object]
@@ -101,8 +102,7 @@ class Evidence(Model):
                 process.lanes, self.budget.intervals, lambda p: p[-1] == site
             ).seconds
 
-        trainers = (p for p in self.training.actors if p.role != phases.EVAL_RUNNER)
-        return max((self.training.process, *trainers), key=seconds)
+        return max(self.training.trainers, key=seconds)
 
     def advise(self, wishes: dict[str, Any] | None, at_least: float = WORTHWHILE) -> list[Advice]:
         try:
@@ -136,8 +136,6 @@ class Evidence(Model):
         limiting = self.budget.pipeline and "of the limiting stage's time"
         return f"{percent(share)} {limiting or 'of each iteration'}"
 
-    def counted(self, process: Process, counter: str = records.PROCESS_RUN_QUEUE) -> Any:
-        """The counter's growth in each typical iteration; zero where it was not sampled."""
-        series = process.counters.get(counter)
-        intervals = self.budget.intervals
-        return series.growth(intervals) if series else 0 * intervals.seconds
+    def queued(self, process: Process) -> Floats:
+        """How long it waited for a core in each typical iteration."""
+        return process.growth(records.PROCESS_RUN_QUEUE, self.budget.intervals)

@@ -2,14 +2,13 @@
 
 from rltrace import phases
 from rltrace.analysis import advice, gpu, paths
-from rltrace.analysis.findings.evidence import Evidence, Finding, Test, without
+from rltrace.analysis.findings.evidence import AVOIDABLE_SHARE, Evidence, Finding, Test, without
 from rltrace.analysis.prediction import layout, learning
 from rltrace.analysis.prediction.layout import ENVS, MINIBATCH, RUNNERS
 from rltrace.analysis.words import duration, percent, size
 
 IDLE_SHARE = 0.5
 LEARNING_SHARE = 0.3  # that makes a GPU that is merely present worth using
-AVOIDABLE_SHARE = 0.15
 STARVED_SHARE = 0.8
 FOREIGN_UTILISATION = 25  # points above what this training's own work explains
 

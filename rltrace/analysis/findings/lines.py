@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from rltrace import phases
 from rltrace.analysis import samples
-from rltrace.analysis.findings.evidence import Finding, without
-from rltrace.analysis.findings.shares import AVOIDABLE_SHARE
+from rltrace.analysis.findings.evidence import AVOIDABLE_SHARE, Finding, without
 from rltrace.analysis.samples import HotLine
 from rltrace.analysis.words import percent
 from rltrace.model.run import Run

@@ -33,7 +33,8 @@ def idle_node(evidence: Evidence) -> Finding | None:
     sampling, learning = (evidence.stage_share(each) for each in (paths.SAMPLING, paths.LEARNING))
     if stage == paths.SAMPLING:
         remedy = f"Runners could use its {counted(cores, 'core')}, if Ray counts those as CPUs."
-        advised = [advice.unpredicted({RUNNERS: evidence.before.runners + max(int(cores), 1)})]
+        more = {RUNNERS: evidence.before.runners + max(int(cores), 1)}
+        advised = advice.planned(run, evidence.training, more)
     else:
         remedy = "More learners could use it, or APPO, which samples while it learns."
         advised = evidence.advise({LEARNERS: 2 * max(evidence.before.learners, 1)})

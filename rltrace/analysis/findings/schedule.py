@@ -9,7 +9,7 @@ from rltrace.analysis import advice, paths, pipeline, totals
 from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.findings.evidence import MAX_GAIN, Evidence, Finding, name_of, place, without
 from rltrace.analysis.prediction import costs, search
-from rltrace.analysis.prediction.layout import RUNNERS
+from rltrace.analysis.prediction.layout import RUNNERS, is_old_stack
 from rltrace.analysis.words import counted, duration, percent
 from rltrace.model.run import CallPath, Floats, Process
 from rltrace.records import Site
@@ -28,7 +28,7 @@ def straggler(evidence: Evidence) -> Finding | None:
     if len(runners) < 2 or training.asynchronous:
         return None
     # Waiting for a core makes any runner late; that is `oversubscribed`.
-    busy = np.array([_sampling(evidence, p) - evidence.counted(p) for p in runners])
+    busy = np.array([_sampling(evidence, p) - evidence.queued(p) for p in runners])
     slowest = busy.max(axis=0)
     others = np.maximum((busy.sum(axis=0) - slowest) / (len(runners) - 1), 1e-9)
     share = float((slowest - others).sum() / intervals.seconds.sum())
@@ -115,8 +115,8 @@ def sample_timeout(evidence: Evidence) -> Finding | None:
 
 def oversubscribed(evidence: Evidence) -> Finding | None:
     training, before = evidence.training, evidence.before
-    workers = [p for p in (training.process, *training.actors) if p.role != phases.EVAL_RUNNER]
-    queued = {process: float(evidence.counted(process).sum()) for process in workers}
+    workers = training.trainers
+    queued = {process: float(evidence.queued(process).sum()) for process in workers}
     worst = max(workers, key=queued.__getitem__)
     share = queued[worst] / evidence.budget.intervals.seconds.sum()
     learner = max(workers, key=lambda p: p.models.get(phases.LEARN, {}).get("torch_threads", 0))
@@ -142,6 +142,8 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
         message = f"torch runs {threads} threads on {counted(before.cores, 'core')}"
         key = records.TORCH_THREADS if learner is training.process else "num_cpus_per_learner"
         advised = [advice.unpredicted({key: max(int(before.cores), 1)})]
+        if training.trial and key == records.TORCH_THREADS:
+            facts.append("Under Tune, make this call in the trial, as in on_algorithm_init.")
         worst, share = learner, max(share, learning * (1 - before.cores / threads))
     else:
         message = f"{worst.name} waits for a free core {percent(share)} of the time"
@@ -194,7 +196,9 @@ def starved_learner(evidence: Evidence) -> Finding | None:
             f"The pace is set by the {limiting.name}, busy {percent(limiting.busy)}.",
             evidence.cpu_use(),
         ],
-        evidence.spreading(RUNNERS) if limiting.name == pipeline.RUNNERS else [more],
+        evidence.spreading(RUNNERS)
+        if limiting.name == pipeline.RUNNERS or not evidence.before.runners
+        else [more] * (not is_old_stack(evidence.training)),
         learner.lanes[0][0].name,
     )
 

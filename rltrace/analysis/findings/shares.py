@@ -3,13 +3,20 @@
 from rltrace import phases
 from rltrace.analysis import advice, estimates, paths
 from rltrace.analysis.breakdown import calls_of
-from rltrace.analysis.findings.evidence import Evidence, Finding, name_of, place, without
+from rltrace.analysis.findings.evidence import (
+    AVOIDABLE_SHARE,
+    Evidence,
+    Finding,
+    culprit_in,
+    name_of,
+    place,
+    without,
+)
 from rltrace.analysis.prediction import layout, learning, search
 from rltrace.analysis.prediction.layout import ENVS, EPOCHS, MINIBATCH, RUNNERS
 from rltrace.analysis.words import counted, duration, percent
 
 LARGE_SHARE = 0.3  # for work that training cannot do without
-AVOIDABLE_SHARE = 0.15
 LEARNER_SHARE = 0.65
 SLOW_CALL_SECONDS = 1e-3  # Below this, a call's time is mostly overhead, which batching cures.
 BATCHING_GAIN = 1.3
@@ -19,11 +26,14 @@ def _slow(
     evidence: Evidence, rule: str, phase: str, least: float, first: str, remarks: list[str]
 ) -> Finding | None:
     site, share = evidence.heaviest(phase) or (None, 0)
+    what = name_of(site) if site else phase
+    if share < least and phase != phases.CONNECTOR:  # Several policies or envs may share the time.
+        what, share = phase, evidence.share(lambda path: culprit_in(path, phase))
     if not site or share < least:
         return None
     return Finding(
         rule,
-        f"{name_of(site)} takes {evidence.of_iteration(share)}",
+        f"{what} takes {evidence.of_iteration(share)}",
         without(share),
         [evidence.per_call(site), *remarks, *evidence.if_faster(phase)],
         evidence.spreading(first),

@@ -97,23 +97,24 @@ def unschedulable(run: Run) -> Finding | None:
         for kind, offered in run.cluster.items():
             if needed[kind] <= offered + 1e-9:
                 continue
-            changes: dict[str, float] = {}
+            advised = []
             if training and kind == "CPU":
                 each = training.settings.get("num_cpus_per_env_runner") or 1
                 runners = int(training.settings[RUNNERS] - np.ceil((needed[kind] - offered) / each))
-                changes = {RUNNERS: runners} if runners >= 0 else {}
+                advised = advice.planned(run, training, {RUNNERS: runners}) if runners >= 0 else []
             elif training:
                 keys = ("num_gpus_per_learner", "num_gpus_per_env_runner")
                 shares = {key: training.settings.get(key) for key in keys}
                 changes = {
                     k: int(100 * v * offered / needed[kind]) / 100 for k, v in shares.items() if v
                 }
+                advised = [advice.unpredicted(changes)] if changes else []
             finding = Finding(
                 "unschedulable",
                 f"the training asks for {counted(needed[kind], kind)}, but Ray has {offered:g}",
                 MAX_GAIN,
                 ["Unless the cluster grows, it will wait for ever."],
-                [advice.unpredicted(changes)] if changes else [],
+                advised,
             )
             return finding.of(training) if training else finding
     return None

@@ -37,10 +37,11 @@ def slowdown(evidence: Evidence) -> Finding | None:
     steps = budget.useful_steps[budget.typical]
     if len(steps) < LEAST_ITERATIONS or not steps.all():
         return None
-    whole = budget.intervals.seconds / steps
     by_phase = {
         p: ratio(part[budget.typical], steps) for p, part in budget.grouped(paths.phase_of).items()
     }
+    by_phase.pop(phases.EVALUATE, None)  # A better policy plays longer episodes.
+    whole = np.sum(list(by_phase.values()), axis=0)
     phase = max(by_phase, key=lambda each: _rise(by_phase[each]))
     (start, _, end), (first, _, last) = _thirds(whole), _thirds(by_phase[phase])
     rest_growth = max((end - last) / max(start - first, 1e-12), 1)

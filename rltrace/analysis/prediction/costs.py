@@ -83,10 +83,7 @@ def speed_of(path: CallPath, faster: Mapping[str, float]) -> float:
 
 
 def layers_of(budget: Budget, stage: str) -> Layers:
-    processes = (budget.training.process, *budget.training.actors)
-    noted = [
-        p.models[stage] for p in processes if stage in p.models and p.role != phases.EVAL_RUNNER
-    ]
+    noted = [p.models[stage] for p in budget.training.trainers if stage in p.models]
     facts: Mapping[str, Any] = noted[-1] if noted else {}  # An actor's, if one does the work.
     return Layers(
         facts.get("layers") or (), facts.get("torch_threads", 1), facts.get("parameters", 0),
@@ -95,8 +92,7 @@ def layers_of(budget: Budget, stage: str) -> Layers:
 
 
 def counted(processes: Iterable[Process], counter: str, intervals: Intervals) -> float:
-    series = (process.counters.get(counter) for process in processes)
-    return float(sum(each.growth(intervals).sum() for each in series if each))
+    return float(sum(process.growth(counter, intervals).sum() for process in processes))
 
 
 def samplers(budget: Budget) -> list[Process]:
@@ -151,7 +147,7 @@ def sampling_costs(
 
     helper_cpu = counted(processes, records.HELPER_CPU, intervals)
     helper_queued = counted(processes, records.HELPER_RUN_QUEUE, intervals)
-    if env_processes := training.with_role(phases.ENV):
+    if env_processes := [p for p in training.trainers if p.role == phases.ENV]:
         env_lanes = [lane for process in env_processes for lane in process.lanes]
         seconds[ENV] = totals.during(
             env_lanes, intervals, lambda p: in_env(p) and not in_env(p[:-1])

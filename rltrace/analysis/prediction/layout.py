@@ -75,10 +75,11 @@ def current_layout(run: Run, training: Training) -> Layout:
 
 
 def _cores(run: Run, training: Training) -> float:
-    """The machines', unless the script has narrowed its own affinity, which actors inherit."""
+    """Its share of the machines', or of the script's own affinity, which actors inherit."""
     cores = sum(node.cores for node in run.nodes) or 1
     own = [facts["cpus"] for facts in training.process.models.values() if "cpus" in facts]
-    return min([cores, *own]) if len(run.nodes) == 1 else cores
+    cores = min([cores, *own]) if len(run.nodes) == 1 else cores
+    return max(round(cores / run.rivals(training), 1), 0.1)
 
 
 def _fragment(training: Training) -> int:
@@ -221,9 +222,17 @@ def _reservation(
     run: Run, training: Training, layout: Layout, cores: int | None
 ) -> dict[str, float]:
     """Runners that mostly wait can share cores, but Ray starts only as many as it has CPUs for."""
-    offered = cores or run.cluster.get("CPU", layout.cores)
+    at_once = round(run.rivals(training))
+    offered = cores or run.cluster.get("CPU", layout.cores * at_once) / at_once
     needed = reserved(training, layout)["CPU"]
-    others = reserved(training, replace(layout, runners=0))["CPU"]
+    without_runners = reserved(training, replace(layout, runners=0))
+    others = without_runners["CPU"]
+    for kind, has in (("CPU", offered), ("GPU", run.cluster.get("GPU", math.inf))):
+        if layout.learners > current_layout(run, training).learners and without_runners[kind] > has:
+            raise NotModelled(
+                f"{layout.learners} learners need {without_runners[kind]:g} {kind}s and Ray has "
+                f"{has:g}; ask about fewer" + ", or add cores=N" * (kind == "CPU")
+            )
     if needed <= offered or needed == others:
         return {}
     share = max(offered - others, 0) / layout.runners

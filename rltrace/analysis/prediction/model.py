@@ -108,6 +108,8 @@ class Model:
             near = difflib.get_close_matches(phase, seen, 1, 0)[0]
             raise NotModelled(f"this run has no phase {phase}; did you mean {near}?")
         before = self.before
+        if self.training.asynchronous and layout.runners and not before.runners:
+            raise NotModelled("this run had no runners to go by; try `rltrace run --set`")
         if (layout.runners, layout.envs, layout.mode) != (
             before.runners,
             before.envs,
@@ -120,14 +122,15 @@ class Model:
     @cached_property
     def _noise(self) -> float:
         """Twice the standard error of a comparison between two runs like this one."""
-        steps = self.budget.useful_steps[self.budget.typical]
-        logs = np.log(self.budget.intervals.seconds[steps > 0] / steps[steps > 0])
+        logs = self.budget.log_paces
         return float(2 * logs.std(ddof=1) * math.sqrt(2 / len(logs))) if len(logs) > 1 else 0.1
 
     @cached_property
     def node_cpu(self) -> float:
-        series = (node.counters.get(records.NODE_CPU) for node in self.run.nodes)
-        return float(sum(each.growth(self.budget.intervals).sum() for each in series if each))
+        """This training's share of the CPU time used in its typical iterations."""
+        found = (self.run.busy_seconds(node, self.budget.intervals) for node in self.run.nodes)
+        used = sum(each.sum() for each in found if each is not None)
+        return float(used) / self.run.rivals(self.training)
 
     @cached_property
     def sampling(self) -> SamplingCosts | None:

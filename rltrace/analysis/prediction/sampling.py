@@ -17,7 +17,7 @@ class Luck(IntEnum):
 
 
 # Each triple is for bad, likely and good luck, where the change is towards more of a thing.
-# docs/prediction.md says where they come from.
+# docs/findings.md says where they come from.
 LOOP_PER_ENV = (0.35, 0.24, 0.17)  # of RLlib's loop with one env: the share that repeats for each
 MULTI_AGENT_PER_ENV = 0.1  # more, of the loop and of the batched pieces, which regroup by agent
 BATCHED_PER_DOUBLING = (0.15, 0.1, 0.05)  # Work on a whole batch still grows a little with it.

@@ -56,7 +56,7 @@ def as_page(run: Run, budgets: list[Budget], summary: Summary, timeline: str | N
     )
     return environment.get_template("template.html").render(
         summary=summary,
-        command=run.command,
+        command=" ".join(run.command.words),
         timeline=timeline,
         charts=charts.all_charts(run, budgets[:MAX_TRAININGS], summary),
         chart_library=_chart_library(),

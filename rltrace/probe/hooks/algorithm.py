@@ -12,6 +12,7 @@ from rltrace import phases, records
 from rltrace.probe.hooks.components import callback_hook, now_and_then
 from rltrace.probe.hooks.remote import base_names
 from rltrace.probe.hooks.settings import storable_settings
+from rltrace.probe.hooks.targets import ALGORITHM, CHECKPOINTABLE, TRAINABLE
 from rltrace.probe.job import STEADY_FILE, STOP_FILE, Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt, adopt_overrides
@@ -187,11 +188,8 @@ def _has_results(call: Call) -> bool:
     return bool(call.argument(1, "stats_dicts"))
 
 
-ALGORITHM = "ray.rllib.algorithms.algorithm:Algorithm"
-TRAINABLE = "ray.tune.trainable.trainable:Trainable"
 GROUP = "ray.rllib.env.env_runner_group:EnvRunnerGroup"
 LOGGER = "ray.rllib.utils.metrics.metrics_logger:MetricsLogger"
-CHECKPOINTABLE = "ray.rllib.utils.checkpoints:Checkpointable"
 REPLAY = "ray.rllib.utils.replay_buffers.utils"
 LOOPS = ("_run_one_training_iteration", "_run_one_training_iteration_old_api_stack")
 

@@ -60,7 +60,8 @@ def _add_setup_hook(call: Call, _: Untimed) -> None:
 
 
 def _refuse_client(call: Call, _: Untimed) -> None:
-    if str(call.argument(0, "address") or os.environ.get("RAY_ADDRESS")).startswith("ray://"):
+    address = str(call.argument(0, "address") or os.environ.get("RAY_ADDRESS"))
+    if recorder().raw and address.startswith("ray://"):
         recorder().refuse(
             "actors cannot be traced through Ray Client; run rltrace on a node of the cluster, "
             "or submit it: ray job submit -- rltrace run -o DIR train.py"

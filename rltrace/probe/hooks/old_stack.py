@@ -5,6 +5,7 @@ from typing import Any
 from rltrace import phases, records
 from rltrace.probe.hooks import components, envs
 from rltrace.probe.hooks.components import now_and_then, per_policy, pointing_at
+from rltrace.probe.hooks.targets import ALGORITHM
 from rltrace.probe.patching import adopt
 from rltrace.probe.recorder import recorder
 from rltrace.probe.sources import own_method
@@ -56,7 +57,6 @@ POLICIES = (
     "ray.rllib.policy.torch_policy_v2:TorchPolicyV2",
     "ray.rllib.policy.torch_policy:TorchPolicy",
 )
-ALGORITHM = "ray.rllib.algorithms.algorithm:Algorithm"
 TRAIN_OPS = "ray.rllib.execution.train_ops"
 PLAIN = records.PLAIN
 

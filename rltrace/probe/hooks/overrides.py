@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any
 
 from rltrace import records
+from rltrace.probe.hooks.targets import ALGORITHM
 from rltrace.probe.job import Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import recorder
@@ -113,6 +114,6 @@ def _override_trial(call: Call, _: Untimed) -> None:
 
 
 HOOKS = (
-    Hook("ray.rllib.algorithms.algorithm:Algorithm.__init__", before=_override_algorithm),
+    Hook(f"{ALGORITHM}.__init__", before=_override_algorithm),
     Hook("ray.tune.experiment.trial:Trial.create_placement_group_factory", before=_override_trial),
 )

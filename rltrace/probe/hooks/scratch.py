@@ -1,9 +1,11 @@
 """For `optimize`: sends checkpoints and Tune's results to a scratch folder, sparing the user's."""
 
 import os
+import secrets
 from pathlib import Path
 from typing import Any
 
+from rltrace.probe.hooks.targets import ALGORITHM, CHECKPOINTABLE, TRAINABLE
 from rltrace.probe.job import Job
 from rltrace.probe.lane import Untimed
 from rltrace.probe.timing import Call, Hook
@@ -24,21 +26,34 @@ def _redirecting(target: str, name: str, only_if_saved: bool = False) -> Hook:
         if isinstance(path, str | os.PathLike) and (
             not only_if_saved or _in_scratch(path).exists()
         ):
-            _in_scratch(path).mkdir(parents=True, exist_ok=True)
             call.replace(1, name, str(_in_scratch(path)))
             call.kwargs.pop("filesystem", None)
             call.kwargs.pop("storage_filesystem", None)
+            _in_scratch(path).mkdir(parents=True, exist_ok=True)  # Last, as it may fail.
 
     return Hook(target, before=redirect)
 
 
-ALGORITHM = "ray.rllib.algorithms.algorithm:Algorithm"
-CHECKPOINTABLE = "ray.rllib.utils.checkpoints:Checkpointable"
-TRAINABLE = "ray.tune.trainable.trainable:Trainable"
+def _name_a_folder(call: Call, _: Untimed) -> None:
+    """Tune saves to a temporary folder and then reads it, so it must be one that stays put."""
+    if call.argument(1, "checkpoint_dir") is None:
+        call.replace(1, "checkpoint_dir", str(_in_scratch(secrets.token_hex(8))))
+
+
+def _redirect_output(call: Call, _: Untimed) -> None:
+    config = call.argument(1, "config")
+    values = config if isinstance(config, dict) else getattr(config, "__dict__", {})
+    if isinstance(output := values.get("output"), str) and output != "logdir":
+        values |= {"output": str(_in_scratch(output)), "output_filesystem": None}
+
 
 HOOKS = (
     _redirecting(f"{CHECKPOINTABLE}.save_to_path", "path"),
     _redirecting(f"{TRAINABLE}.save", "checkpoint_dir"),
+    Hook(f"{TRAINABLE}.save", before=_name_a_folder),
+    Hook(f"{ALGORITHM}.__init__", before=_redirect_output),
+    _redirecting("ray.rllib.policy.policy:Policy.export_checkpoint", "export_dir"),
+    _redirecting("ray.rllib.policy.torch_policy_v2:TorchPolicyV2.export_model", "export_dir"),
     _redirecting(f"{ALGORITHM}.save_checkpoint", "checkpoint_dir"),
     _redirecting(f"{ALGORITHM}.export_policy_model", "export_dir"),
     _redirecting(f"{ALGORITHM}.export_policy_checkpoint", "export_dir"),
