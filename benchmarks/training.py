@@ -15,10 +15,11 @@ from pathlib import Path
 
 BLOCKS, TURNS_PER_BLOCK, TURN_SECONDS = 5, 8, 0.5
 TRACED = [sys.executable, "-m", "rltrace", "run"]
+PY_SPY = str(Path(sys.executable).with_name("py-spy"))
 STACKS = {
     "rltrace --stacks": [*TRACED, "--stacks"],
-    "py-spy record --subprocesses": [str(Path(sys.executable).with_name("py-spy")), "record", "--subprocesses", "-o", "spy.svg", "--", sys.executable],
-}  # fmt: skip
+    "py-spy record --subprocesses": [PY_SPY, "record", "-s", "-o", "spy.svg", "--", sys.executable],
+}
 
 
 def counter(path):
@@ -49,7 +50,8 @@ def train(name, path):
     config = {
         "PPO": lambda: short_ppo().environment(Counted).env_runners(num_env_runners=1),
         "APPO": lambda: appo.APPOConfig().environment(Counted).env_runners(num_env_runners=1),
-        "DQN": lambda: dqn.DQNConfig().environment(Counted).training(num_steps_sampled_before_learning_starts=50),
+        "DQN": lambda: dqn.DQNConfig().environment(Counted)
+        .training(num_steps_sampled_before_learning_starts=50),
         "multi-agent": lambda: short_ppo().env_runners(num_env_runners=1)
         .environment(make_multi_agent(Counted), env_config={"num_agents": 2})
         .multi_agent(policies={"a", "b"}, policy_mapping_fn=lambda agent, *_, **__: "ab"[agent]),

@@ -1,4 +1,4 @@
-"""Whatever goes wrong around it, the script runs on, the record survives, and the report says so."""
+"""Whatever goes wrong around it, the script runs on, the record survives, and it is told."""
 
 import json
 import os
@@ -53,14 +53,15 @@ def test_a_full_disk(tmp_path):
             filler.write(bytes(10_000_000))
         for _ in range(40):
             work(2000)
-            with rltrace.span("slow " * 40 + str(_)):
+            with rltrace.span(str(_) + " slow" * 30):
                 time.sleep(0.001)
         if not os.fork():
             work(name="child"), os._exit(0)
         assert os.wait()[1] == 0
     """)  # fmt: skip
     (tmp_path / "small").mkdir()
-    commands = 'mount -t tmpfs -o size=1m none small && "$@" run -o small/run train.py && cp -r small/run .'
+    commands = "mount -t tmpfs -o size=1m none small && "
+    commands += '"$@" run -o small/run train.py && cp -r small/run .'
     result = call("unshare", "-rm", "sh", "-c", commands, "sh", *RLTRACE, cwd=tmp_path)
 
     assert (result.returncode, result.stdout) == (0, "unharmed\n")
@@ -68,7 +69,8 @@ def test_a_full_disk(tmp_path):
     summary = json.loads(rltrace("report", "--json", tmp_path / "run").stdout)
     assert summary["processes"][0]["phases"]["work"]["calls"] == 80_100
     assert summary["exit_code"] == 0
-    assert any("could not be written" in note for note in summary["notes"])
+    assert "driver: part of the timeline could not be written" in flat(" ".join(summary["notes"]))
+    assert "the records of 1 of the processes could not be written" in summary["notes"]
 
 
 @needs_namespaces
@@ -128,7 +130,8 @@ def test_py_spy_dying(tmp_path):
     run = survives(tmp_path, """
         import psutil
         work()
-        while not (spies := [p for p in psutil.Process().parent().children() if p.name() == "py-spy"]):
+        launcher = psutil.Process().parent()
+        while not (spies := [p for p in launcher.children() if p.name() == "py-spy"]):
             time.sleep(0.05)
         time.sleep(0.3), spies[0].kill(), time.sleep(0.5)
     """, "--stacks")  # fmt: skip

@@ -172,7 +172,11 @@ def test_nothing_is_recorded_during_graph_capture(tmp_path):
     ("rule", "scenario", "advised"),
     [
         (None, {"sample": 0.01}, None),
-        ("gpu-launch-bound", {"sample": 0.001, "kernel": 1e-5}, "num_gpus_per_learner"),
+        (
+            "gpu-launch-bound",
+            {"sample": 0.001, "kernel": 1e-5, "copy": 1e-6},
+            "num_gpus_per_learner",
+        ),
         ("gpu-transfer", {"sample": 0.01, "copy": 0.01}, None),
         ("gpu-unused", {"sample": 0.01, "model": {"device": "cpu"}}, "num_gpus_per_learner"),
         (

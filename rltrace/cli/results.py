@@ -67,6 +67,8 @@ def show_after_run(
         lines = [Text(), *_report(directory, command, all_frames)]
     except UserError as error:
         lines = [Text(f"rltrace: {error}")]
+    except Exception as error:
+        lines = [Text(f"rltrace: the report failed with {error!r}; the record is in {directory}")]
     tell(lines)
 
 

@@ -56,7 +56,7 @@ def read_monitors(raw: Path, clock: Clock) -> Monitored | None:
         numbers = np.ascontiguousarray(log["subject"])
         for note in (each for each in own_notes if "counter" in each):
             first, last = np.searchsorted(numbers, [note["counter"], note["counter"] + 1])
-            parts[note["of"], note["name"]] += [log[first:last]] * (last > first)
+            parts[note["of"], note["name"]] += [log[first:last]] if last > first else []
         notes += own_notes
     machine = next((note for note in notes if fits(note, MACHINE)), None)
     if not machine:

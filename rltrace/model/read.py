@@ -11,7 +11,7 @@ from rltrace.errors import UserError
 from rltrace.model import roster
 from rltrace.model.counters import Monitored
 from rltrace.model.files import NANOSECOND, PLACE, Note, fits, parse_note, read_bytes
-from rltrace.model.machines import causal_shift, machines_of, read_machine
+from rltrace.model.machines import Machine, causal_shift, machines_of, read_machine
 from rltrace.model.roster import Entry
 from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Training
 from rltrace.model.stacks import Sampled
@@ -134,10 +134,17 @@ def _read(directory: Path, manifest: Note) -> Run:
         missing_hooks=tuple(sorted({note["missing"] for note in noted("missing")})),
         problems=(
             *(f"{e.name}: {problem}" for e in entries for problem in processes[e].problems),
+            *(_unwritten(machines) if ending else ()),
             *(problem for each in monitored for problem in each.problems),
             *(problem for each in sampled for problem in each.problems),
         ),
     )  # fmt: skip
+
+
+def _unwritten(machines: list[Machine]) -> list[str]:
+    pattern = f"{records.PROCESS_PREFIX}*/{records.NOTES}"
+    count = sum(not file.lstat().st_size for m in machines for file in m.directory.glob(pattern))
+    return [f"the records of {count} of the processes could not be written"] * bool(count)
 
 
 def _is_running(launcher: Note) -> bool:
