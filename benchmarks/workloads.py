@@ -1,4 +1,4 @@
-"""Trainings for the prediction benchmark. None of them was used to set the model's constants.
+"""Trainings for the prediction benchmark. No constant of the model was fitted to them.
 
 python workloads.py NAME                 train a few iterations
 python workloads.py NAME SETTINGS...     print each JSON object's speed-up over the plain config

@@ -9,6 +9,7 @@ from synthetic import run_directory, take_turns
 
 from rltrace.analysis.budget import budget_of
 from rltrace.analysis.summary import summarise
+from rltrace.export import slices
 from rltrace.model.read import read_run
 
 numbers = itertools.count()
@@ -47,3 +48,17 @@ def test_waits_too_short_to_keep_are_still_explained(tmp_path):
     for iteration in iterations:
         assert iteration.budget["env.step"] == pytest.approx(1, rel=0.03)
         assert iteration.budget.get("wait", 0) < 0.03
+
+
+def test_a_full_timeline_keeps_the_long_spans_of_every_process(tmp_path):
+    with run_directory(tmp_path) as make:
+        take_turns(make, [1e-3, 1e-3], iterations=5, steps=100)
+    lanes = [lane for process in read_run(tmp_path).processes for lane in process.lanes]
+    whole = {lane: slices.visible_spans(lane) for lane in lanes}
+
+    shown = slices.within_limit(whole, 200)
+
+    assert sum(map(len, whole.values())) > 1000
+    assert 190 < sum(map(len, shown.values())) <= 200
+    names = [lane.sites[node].phase for lane, spans in shown.items() for node in spans["node"]]
+    assert [names.count(name) for name in ("iteration", "learn", "sample")] == [5, 5, 10]

@@ -10,6 +10,7 @@ import pytest
 from harness import RLTRACE, ROOT, Recording, call, record, rltrace
 
 from rltrace.capture import keeper, launcher, rundir
+from rltrace.capture.collector import Collector
 from rltrace.probe.job import Job
 
 PRELUDE = """
@@ -291,3 +292,26 @@ def test_a_script_that_starts_ray_twice(tmp_path):
             ray.shutdown()
     """)  # fmt: skip
     assert run.total("work", "calls", role="worker") == 200
+
+
+@pytest.mark.slow
+def test_hooked_functions_travel_and_the_users_patches_stay(tmp_path):
+    survives(tmp_path, """
+        from ray import cloudpickle, wait
+        from ray.rllib.algorithms.ppo import PPOConfig
+        from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+        from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+
+        assert b"rltrace" not in cloudpickle.dumps(lambda: wait)
+        theirs = MetricsLogger.log_value
+        mine = MetricsLogger.log_value = lambda *args, **kwargs: theirs(*args, **kwargs)
+        runner = SingleAgentEnvRunner(config=PPOConfig().environment("CartPole-v1"))
+        runner.sample(num_timesteps=500)
+        assert MetricsLogger.log_value is mine
+    """)  # fmt: skip
+
+
+def test_a_collector_deletes_no_folder_but_its_own(tmp_path):
+    (tmp_path / "project").mkdir()
+    Collector(tmp_path / "project").clean_up()
+    assert (tmp_path / "project").exists()

@@ -16,6 +16,16 @@ ray.init(num_cpus=2)
 config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=30)
 tune.Tuner(PPO, param_space=config).fit()
 """
+SAVING_LIKE_TUNE = """
+import os
+from ray.rllib.algorithms.ppo import PPOConfig
+
+config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=0)
+algorithm = config.offline_data(output=os.path.abspath("episodes")).build_algo()
+assert "scratch" in algorithm.config.output
+algorithm.restore(algorithm.save())
+print("restored")
+"""
 
 
 def test_a_prediction_holds_when_it_is_set(recorded, tmp_path):
@@ -82,3 +92,12 @@ def test_optimize_survives_a_crash_and_spares_the_checkpoint(tmp_path):
     assert "config.env_runners(" in result.stdout
     assert [file.read_text() for file in (tmp_path / "checkpoint").iterdir()] == ["mine"]
     assert not list((tmp_path / "out").glob("*/scratch"))
+
+
+def test_tune_can_restore_what_it_saved_under_optimize(tmp_path):
+    (tmp_path / "train.py").write_text(SAVING_LIKE_TUNE)
+
+    rltrace("optimize", "--yes", "-o", "out", "train.py", cwd=tmp_path)
+
+    assert "restored" in (tmp_path / "out" / "baseline" / "output.log").read_text().split()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "train.py"]

@@ -43,6 +43,17 @@ async def both():
     await asyncio.gather(task("first", 0, 0.1), task("second", 0.05, 0.1))
 
 asyncio.run(both())
+
+SHARED = rltrace.span("shared")
+def share(before, inside):
+    time.sleep(before)
+    with SHARED:
+        time.sleep(inside)
+threads = [threading.Thread(target=share, args=times) for times in ((0, 0.1), (0.05, 0.3))]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+
+with rltrace.span("sample"):
+    pass
 with rltrace.span("[bold]\\x1b[31m é"):
     time.sleep(0.3)
 """
@@ -72,6 +83,16 @@ def test_interleaved_spans_keep_their_lengths_and_do_not_adopt_later_ones(run):
     for name in ("first", "second"):
         assert 0.1 <= run.total(name) < 0.3
     assert run.total("[bold]\x1b[31m é", "self_seconds") >= 0.3
+
+
+def test_one_span_object_serves_several_threads(run):
+    assert run.total("shared", "calls") == 2
+    assert run.total("shared", "max_seconds") >= 0.3
+    assert run.total("shared") >= 0.4
+
+
+def test_a_span_does_not_pass_for_a_phase(run):
+    assert (run.total("sample (yours)", "calls"), run.total("sample", "calls")) == (1, 0)
 
 
 def test_a_name_stays_text_in_the_terminal(run):

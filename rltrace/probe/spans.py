@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from rltrace import records
 from rltrace.probe import timing
 from rltrace.probe.lane import Untimed
-from rltrace.probe.recorder import Recorder
+from rltrace.probe.recorder import Recorder, this_thread
 from rltrace.probe.sources import located
 from rltrace.probe.timing import Call, Hook, Timer
 
@@ -120,7 +120,8 @@ _timer = Timer(
 
 
 def _node(name: str, function: Callable[..., Any] | None) -> Untimed:
-    return _timer.known(name) or _timer.node(Call((name, function), {}))
+    lane = this_thread.lane
+    return (lane and _timer.nodes.get((lane.node, name))) or _timer.node(Call((name, function), {}))
 
 
 def _close(node: Untimed, start: int) -> None:

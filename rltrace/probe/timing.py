@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any, ClassVar
@@ -88,11 +88,6 @@ class Timer:
 
     def node(self, call: Call) -> Untimed:
         return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
-
-    def known(self, key: Hashable) -> Untimed | None:
-        """The node for a key that was seen here before."""
-        lane = this_thread.lane
-        return self.nodes.get((lane.node, key)) if lane else None
 
     def _find(self, call: Call) -> Untimed:
         hook, lane = self.hook, recorder().lane()

@@ -25,7 +25,8 @@ COLD_ENV_SECONDS = 1e-5  # The first env of a step finds the caches full of othe
 OWN_CODE_PER_ENV = (1.0, 0.5, 0.0)  # of the user's connectors
 OWN_MODULE_PER_ROW = (0.5, 0.0, 0.0)  # of the user's forward pass, beyond its layers
 PIPE_SECONDS = (1.5e-4, 6e-5, 3e-5)  # to step one env in a process of its own
-CROWDING = (0.4, 0.15, 0.0)  # how much slower a core is when all are busy
+CROWDING = (0.4, 0.15, 0.0)  # how much slower RLlib's code is when all cores are busy
+ENV_CROWDING = (0.2, 0.01, 0.0)  # and an env's, which usually fits the caches
 SWITCHING = (0.5, 0.3, 0.0)  # and RLlib's code, when runners take turns on each
 THREAD_YIELD = (0.9, 0.5, 0.1)  # of each further torch thread, in layers that are large enough
 SMALL_LAYERS_SECONDS = 1e-4
@@ -41,10 +42,13 @@ def on_threads(layers: Layers, rows: float, threads: int, luck: Luck) -> float:
     return seconds - shared + shared * speed(layers.threads) / speed(threads)
 
 
-def cycle_seconds(workers: int, alone: float, cpu: float, cores: float, luck: Luck) -> float:
+def cycle_seconds(
+    workers: int, alone: float, cpu: float, cores: float, luck: Luck, env_cpu: float = 0
+) -> float:
     """One round of work when `workers` do the same, each needing `cpu` of its `alone` seconds."""
     busy = min(workers * cpu / alone, cores)
-    extra = cpu * CROWDING[luck] * max(busy - 1, 0) / max(cores - 1, 1)
+    when_full = (cpu - env_cpu) * CROWDING[luck] + env_cpu * ENV_CROWDING[luck]
+    extra = when_full * max(busy - 1, 0) / max(cores - 1, 1)
     alone, cpu = alone + extra * min(alone / cpu, 1) if cpu else alone, cpu + extra
     in_perfect_turns = max(alone, workers * cpu / cores)
     if workers <= cores or not 0 < cpu < alone:
@@ -104,5 +108,5 @@ def step_seconds(
     sharing = min(max(layout.samplers * cpu / alone / layout.cores - 1, 0), 1)
     switching = SWITCHING[luck] * sharing * rest * measured.other_cpu_share
     alone, cpu = alone + switching, cpu + switching
-    cycle = cycle_seconds(layout.samplers, alone, cpu, layout.cores, luck)
+    cycle = cycle_seconds(layout.samplers, alone, cpu, layout.cores, luck, envs * env_cpu)
     return cycle / (layout.samplers * envs)
