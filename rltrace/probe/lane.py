@@ -95,7 +95,8 @@ class Node(Untimed):
         if lane.window:
             if lane.stopwatch:
                 lane.on_stopwatch(lane.stopwatch.started, self)
-            self.cpu = thread_time_ns()
+            if self.site.kind != records.INSPECTED:
+                self.cpu = thread_time_ns()
         lane.node = self
         self.slot[OPENED] = start = clock()
         return start
@@ -139,7 +140,8 @@ class Node(Untimed):
                 lane.on_stopwatch(lane.stopwatch.ended, self, start)
             # RLlib makes dozens of metrics calls a step; their totals say all there is to say.
             if self.site.kind != records.INSPECTED or self.site.detail:
-                lane.keep_in_window(records.STEP, self, start, end, cpu)
+                lane.keep_for_free(records.STEP, self.index, start, end, cpu)
+            lane.count_in_window(end)
         elif elapsed >= lane.grain and self._stands_out(elapsed):
             lane.log.append(records.STEP, self.index, start, end, records.UNKNOWN)
         self.cpu = 0
@@ -182,7 +184,8 @@ class CoarseNode(Node):
         if self.site.kind == records.CYCLE:
             lane.keep_for_free(records.SPAN, self.index, start, end, tag)
         elif lane.window:
-            lane.keep_in_window(records.SPAN, self, start, end, tag)
+            lane.keep_for_free(records.SPAN, self.index, start, end, tag)
+            lane.count_in_window(end)
         elif end - start >= lane.grain or lane.spend_allowance(end):
             lane.log.append(records.SPAN, self.index, start, end, tag)
         if lane.inspecting and (self.parent is lane.root or self.site.kind == records.CYCLE):
@@ -283,8 +286,7 @@ class Lane:
         self.log.append(record_type, subject, a, b, c)
         self.free_bytes += records.RECORD.size
 
-    def keep_in_window(self, record_type: int, node: Node, start: int, end: int, c: int) -> None:
-        self.keep_for_free(record_type, node.index, start, end, c)
+    def count_in_window(self, end: int) -> None:
         self.window -= 1
         if not self.window:
             self.close_window(end)
@@ -292,7 +294,7 @@ class Lane:
     def window_is_due(self, node: Node, now: int) -> bool:
         due, gap = self.windows.get(node, (0, FIRST_WINDOW_GAP))
         if now >= due:
-            self.windows[node] = now + int(gap), gap * WINDOW_GAP_GROWTH
+            self.windows[node] = now + int(gap), gap * WINDOW_GAP_GROWTH + 2 * FIRST_WINDOW_GAP
         return now >= due
 
     def open_window(self) -> None:
