@@ -102,3 +102,7 @@ def test_only_a_regression_fails(stored, before, after, status):
     result = command("compare", "--fail-if-slower", "5", stored(before), stored(after))
     assert result.returncode == status
     assert ("within the noise" in result.stdout) == (before == after)
+
+
+def test_dropped_steps_count_towards_what_a_faster_learner_can_gain(stored):
+    assert rltrace.load(stored("appo")).summary.trainings[0].limits.faster_learner > 2

@@ -42,8 +42,14 @@ def limits_of(run: Run, budget: Budget) -> Limits:
     why_learner = f"learning takes only {percent(learning)}"
     if budget.pipeline:
         overlap, pace = None, pipeline.limiting(budget.pipeline)
+        sampled, useful = (
+            each[budget.typical].sum() for each in (budget.training.env_steps, budget.useful_steps)
+        )
+        # Work on steps that were dropped is capacity to spare.
+        used = min(useful / max(sampled, 1), 1) if pace.name == pipeline.LEARNER else 1
+        needed = {s.name: s.busy * used for s in budget.pipeline if s is not pace}
         runners, learner = (
-            without(1 - max((s.busy for s in budget.pipeline if s.name != name), default=0))
+            without(1 - max(needed.values(), default=0))
             if pace.name == name
             else 1.0
             for name in (pipeline.RUNNERS, pipeline.LEARNER)

@@ -86,7 +86,7 @@ def _absorbing(specific: Finding, general: Finding) -> Finding:
     return replace(
         specific,
         gain=max(specific.gain, general.gain),
-        evidence=specific.evidence + [f"{general.message}."] * bool(adds_a_place),
+        evidence=specific.evidence + [f"Also, {general.message}."] * bool(adds_a_place),
         advice=specific.advice
         or ([] if specific.rule in NOT_CURED_BY_SETTINGS else general.advice),
         file=located.file,

@@ -7,7 +7,7 @@ function draw(element) {
   const {data, layout} = structuredClone(figures[element.id]);
   const axis = {gridcolor: style("--line"), zerolinecolor: style("--line"), automargin: true};
   Plotly.react(element, data, {
-    margin: {l: 56, r: 16, t: 16, b: 44},
+    margin: {l: 56, r: 16, t: 16, b: 60},
     legend: {orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal"},
     showlegend: true,
     paper_bgcolor: style("--card"),
