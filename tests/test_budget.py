@@ -52,7 +52,7 @@ def test_waits_too_short_to_keep_are_still_explained(tmp_path):
 
 def test_a_full_timeline_keeps_the_long_spans_of_every_process(tmp_path):
     with run_directory(tmp_path) as make:
-        take_turns(make, [1e-3, 1e-3], iterations=5, steps=100)
+        take_turns(make, [1e-3, 1e-3], iterations=5, steps=400)
     lanes = [lane for process in read_run(tmp_path).processes for lane in process.lanes]
     whole = {lane: slices.visible_spans(lane) for lane in lanes}
 

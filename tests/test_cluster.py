@@ -132,9 +132,11 @@ def test_top_and_attach_reach_the_other_node(cluster, run):
     with cluster.training("untraced", sys.executable, SCRIPT, "100000"):
         cluster.await_iteration("untraced", 1)
         (cluster.folder / "hang").touch()
-        rows = json.loads(cluster.rltrace("top", "--json").stdout)
+        top = cluster.rltrace("top", "--json")
         cluster.rltrace("attach", "env_runner", "--duration", "2", "-o", "attached")
         (cluster.folder / "hang").unlink()
+    assert top.returncode == 0, top.stderr
+    rows = json.loads(top.stdout)
     assert [(row["name"], row["node"], row["phase"]) for row in rows[1:]] == [
         ("env runner 1", two_nodes.HOST, "env.step")
     ]

@@ -49,9 +49,7 @@ def limits_of(run: Run, budget: Budget) -> Limits:
         used = min(useful / max(sampled, 1), 1) if pace.name == pipeline.LEARNER else 1
         needed = {s.name: s.busy * used for s in budget.pipeline if s is not pace}
         runners, learner = (
-            without(1 - max(needed.values(), default=0))
-            if pace.name == name
-            else 1.0
+            without(1 - max(needed.values(), default=0)) if pace.name == name else 1.0
             for name in (pipeline.RUNNERS, pipeline.LEARNER)
         )
         why_runners = why_learner = f"the pace is set by the {pace.name}"

@@ -108,10 +108,7 @@ def _look_at(process: psutil.Process, class_name: str) -> LiveJob | None:
     except psutil.AccessDenied:  # Another user's: its raylet is all that tells its job apart.
         return job(process.ppid(), _role(process, class_name)) if class_name else None
     log = next(filter(None, map((WORKER_LOG if class_name else DRIVER_LOG).search, files)), None)
-    raws = (
-        Path(file).parents[1] for file in files if Path(file).name.startswith(records.LANE_PREFIX)
-    )
-    run = next((raw.parent for raw in raws if (raw / records.MANIFEST).exists()), None)
+    run = _run_of(process.pid, files)
     if not log and not run:
         return None
     key = (Path(log.string).parents[1].name, _job_id(log)) if log else run
@@ -128,6 +125,15 @@ def _look_at(process: psutil.Process, class_name: str) -> LiveJob | None:
     # With local runners and learner, only the driver's stack tells that it runs RLlib.
     trains = not run and any("ray/rllib/" in file for file in _files_on_stack(process))
     return replace(job(key, phases.DRIVER), script=script, run=run, trains_in_driver=trains)
+
+
+def _run_of(pid: int, files: list[str]) -> Path | None:
+    """Where it records. The launcher has lanes open too, but not its own."""
+    own = f"{records.PROCESS_PREFIX}{pid}-*/{records.LANE_PREFIX}*"
+    for raw in (path.parents[1] for path in map(Path, files) if path.match(own)):
+        if (raw / records.MANIFEST).exists() and not (raw / records.ENDING).exists():
+            return raw.parent
+    return None
 
 
 def _job_id(log: re.Match[str]) -> str:

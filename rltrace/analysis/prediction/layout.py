@@ -223,7 +223,8 @@ def _reservation(
 ) -> dict[str, float]:
     """Runners that mostly wait can share cores, but Ray starts only as many as it has CPUs for."""
     at_once = round(run.rivals(training))
-    offered = cores or run.cluster.get("CPU", layout.cores * at_once) / at_once
+    elsewhere = sum(node.ray_cpus or 0 for node in run.nodes)  # Nodes may have joined later.
+    offered = cores or max(run.cluster.get("CPU", layout.cores * at_once), elsewhere) / at_once
     needed = reserved(training, layout)["CPU"]
     without_runners = reserved(training, replace(layout, runners=0))
     others = without_runners["CPU"]
