@@ -56,7 +56,7 @@ def report_damaged(directory, seed):
         run = read_run(directory)
         budgets = [budget_of(run, training) for training in run.trainings]
         summary = summarise(run, budgets)
-        list(terminal.report(summary, "run", "train.py"))
+        list(terminal.report(summary, "run", run.command))
         as_json(summary), all_charts(run, budgets, summary), trees_by_role(run)
         write_trace(run, budgets, io.BytesIO())
     except rltrace.UserError:

@@ -90,7 +90,7 @@ def sample_timeout(evidence: Evidence) -> Finding | None:
     spans = [
         lane.spans_of(lane.nodes(is_sample)) for p in costs.samplers(budget) for lane in p.lanes
     ]
-    longest = max(float((each["end"] - each["start"]).max(initial=0)) for each in spans)
+    longest = max((float((e["end"] - e["start"]).max(initial=0)) for e in spans), default=0)
     made, received = (
         calls_of(budget, paths.SAMPLING, phases.ENV_STEP).calls / len(budget.intervals),
         evidence.steps,

@@ -87,7 +87,12 @@ def _fits_in_memory(model: Model, layout: settings.Layout) -> bool:
         return True
     like = model.training.with_role(phases.ENV_RUNNER) or [model.training.process]
     each = max(
-        (p.counters[records.PROCESS_MEMORY].values.max() for p in like if p.counters), default=0
+        (
+            p.counters[records.PROCESS_MEMORY].values.max()
+            for p in like
+            if records.PROCESS_MEMORY in p.counters
+        ),
+        default=0,
     )
     free = sum(
         MEMORY_SHARE * node.memory - node.counters[records.NODE_MEMORY].values.max()

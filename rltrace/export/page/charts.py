@@ -227,7 +227,7 @@ def _resources(run: Run) -> dict[str, Figure]:
     cpu = [
         _line(n.name, n.counters[records.NODE_CPU], rate=True)
         for n in run.nodes[:MAX_SERIES]
-        if n.counters
+        if records.NODE_CPU in n.counters
     ]
     cores = max((node.cores for node in run.nodes), default=1)
 
