@@ -15,16 +15,17 @@ from rltrace.export import outputs
 from rltrace.export.outputs import Analysed
 from rltrace.export.page import as_page
 
-LOOPBACK = re.compile(
-    r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE
-)  # Any port: ssh -L.
+# Any port, because of ssh -L.
+LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 UI = "/perfetto/"
 MAX_EXPANDED = 8
 
 # At its start the UI asks Google who the user is, and probes local ports for an engine and phones.
 ENGINE_PROBE = b"static async checkConnection(){"
 PHONE_PROBE = b"this.trackDevicesConn.getOrCreate(async()=>{"
+LIVE_RELOAD = b"initLiveReload=function(){"
 OFFLINE_EDITS = {
+    LIVE_RELOAD: LIVE_RELOAD + b"return;",
     b"https://storage.cloud.google.com/perfetto-ui-internal/": b"/empty.js?",
     ENGINE_PROBE: ENGINE_PROBE + b"return{connected:false};",
     PHONE_PROBE: PHONE_PROBE + b'return{ok:false,error:"offline"};',
