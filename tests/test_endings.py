@@ -26,10 +26,11 @@ def driver_of(launcher):
 
 
 # How to end it, given the launcher, the hung runner and the folder; then the exit status.
+# None stands for any failure: Ray's handlers change the status, with or without rltrace.
 ENDINGS = {
     "exception": (lambda launcher, runner, folder: (folder / "raise").touch(), 1),
-    "ctrl-c": (lambda launcher, *_: os.killpg(launcher.pid, signal.SIGINT), -signal.SIGINT),
-    "sigterm": (lambda launcher, *_: launcher.terminate(), None),  # Ray's handler sets the status.
+    "ctrl-c": (lambda launcher, *_: os.killpg(launcher.pid, signal.SIGINT), None),
+    "sigterm": (lambda launcher, *_: launcher.terminate(), None),
     "actor killed": (lambda launcher, runner, folder: runner.kill(), 1),
     "driver killed": (lambda launcher, *_: driver_of(launcher).kill(), -signal.SIGKILL),
     "rltrace killed": (lambda launcher, *_: launcher.kill(), -signal.SIGKILL),

@@ -12,6 +12,8 @@ from rltrace.analysis.prediction.layout import NotModelled, plan
 from rltrace.analysis.prediction.model import Prediction
 from rltrace.model.run import Run, Training
 
+MAX_CODE_WIDTH = 72
+
 # The AlgorithmConfig method that takes each setting; `training` takes the rest.
 METHOD_OF_WORD = {
     "evaluation": "evaluation",
@@ -68,4 +70,11 @@ def code_for(changes: Mapping[str, Any]) -> str:
         else:
             method = next((m for word, m in METHOD_OF_WORD.items() if word in key), "training")
             calls[f"config.{method}"].append(f"{key}={literal}")
-    return "\n".join(f"{call}({', '.join(arguments)})" for call, arguments in calls.items())
+    return "\n".join(_call(name, arguments) for name, arguments in calls.items())
+
+
+def _call(name: str, arguments: list[str]) -> str:
+    line = f"{name}({', '.join(arguments)})"
+    if len(line) <= MAX_CODE_WIDTH:
+        return line
+    return "\n".join([f"{name}(", *(f"    {argument}," for argument in arguments), ")"])

@@ -267,7 +267,7 @@ def CQL():
 
     config = offline(CQLConfig(), continuous=True)
     config.lr = None  # Its default fails its own validation.
-    return config
+    return config.environment(Slow, env_config={"continuous": True})  # It builds a runner anyway.
 
 
 def IQL():
