@@ -14,6 +14,7 @@ NAMES = (
     "training",
     "scale",
     "predictions",
+    "optimize",
 )
 
 for name in sys.argv[1:] or NAMES:

@@ -111,19 +111,21 @@ def close_up_bytes(folder):
     show("--calls, whole run directory / viztracer in the actor", f"{ours:.1f} / {theirs:.0f} MB")
 
 
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
+def on_a_usual_run(folder):
     show("--help", f"{seconds('--help', repeats=10):.2f} s")
-    start_up_and_memory(folder)
-    on_a_run("the CartPole example", folder / "usual", EXAMPLES / "ppo_cartpole.py")
-    long = on_a_run("500,000 env steps", folder / "long", folder / "job.py", 125)
-    assert (
-        long.total("env.step", "calls")
-        == sum(i["env_steps"] for i in long.training()["iterations"])
-        >= 500_000
-    )
+    on_a_run("the CartPole example", folder, EXAMPLES / "ppo_cartpole.py")
+
+
+def on_a_long_run(folder):
+    (folder / "job.py").write_text(JOB)
+    long = on_a_run("500,000 env steps", folder, folder / "job.py", 125)
+    steps = sum(each["env_steps"] for each in long.training()["iterations"])
+    assert long.total("env.step", "calls") == steps >= 500_000
     plain = figures("memory", python("job.py", 125, cwd=folder).stdout)
     added = [a - b for a, b in zip(figures("memory", long.result.stdout), plain, strict=True)]
     show("  memory added to the actor, at the start and end", "{:.1f} and {:.1f} MB".format(*added))
-    on_a_hung_job(folder)
-    close_up_bytes(folder / "calls")
+
+
+for part in (on_a_usual_run, on_a_hung_job, close_up_bytes, start_up_and_memory, on_a_long_run):
+    with tempfile.TemporaryDirectory() as name:
+        part(Path(name))

@@ -94,6 +94,12 @@ def asynchronous():
     return config.training(train_batch_size_per_learner=40).reporting(min_time_s_per_iteration=2)
 
 
+def the_example():
+    """Only for confirming what `optimize` finds."""
+    config = PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=1)
+    return config.training(train_batch_size_per_learner=4000, num_epochs=4)
+
+
 WORKLOADS = {
     "sleeping": lambda: ppo(Drift, 256, work="sleep"),
     "computing": lambda: ppo(Drift, 512, work="compute"),
@@ -106,6 +112,7 @@ WORKLOADS = {
     ),
     "off-policy": off_policy,
     "asynchronous": asynchronous,
+    "cartpole": the_example,
 }
 
 
