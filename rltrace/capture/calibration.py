@@ -8,8 +8,7 @@ from rltrace import records
 from rltrace.probe.recorder import Recorder
 from rltrace.probe.timing import Function, Hook, wrap
 
-REPEATS = 200
-LARGER_THAN_A_CORES_CACHES = 4 << 20
+REPEATS = 300
 _DISTRACTION = [{"key": str(n), "values": [n / 7] * 4} for n in range(40)]
 
 
@@ -19,10 +18,7 @@ def span_cost() -> int:
     def plain(first: int, second: int) -> None:
         pass
 
-    ballast = bytearray(LARGER_THAN_A_CORES_CACHES)
-
     def time_once(function: Function) -> int:
-        bytes(ballast)
         json.loads(json.dumps(_DISTRACTION))
         start = clock()
         function(1, second=2)
