@@ -36,7 +36,8 @@ def small_ppo(runners=0, env=Slow, **env_config):
 
 def slow_loss(config, seconds, **options):
     learner = with_slow_loss(config.get_default_learner_class(), seconds, **options)
-    return config.learners(learner_class=learner)
+    config._learner_class = learner  # The method that sets it differs between versions of Ray.
+    return config
 
 
 def off_policy(config):
