@@ -33,7 +33,7 @@ class Process:
     def note_training(self, settings):
         self.recorder.note(
             training=1, algorithm="PPO", bases=["PPO"], of_trial=None, asynchronous=False,
-            settings=settings, ray_version="2.61.0",
+            settings=settings,
         )  # fmt: skip
 
     def spend(self, seconds):

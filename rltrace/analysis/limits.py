@@ -7,8 +7,7 @@ from rltrace.analysis import paths, pipeline
 from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.findings.evidence import without
-from rltrace.analysis.prediction import costs
-from rltrace.analysis.prediction.layout import current_layout
+from rltrace.analysis.prediction.model import Model
 from rltrace.analysis.words import counted, duration, factor, percent
 from rltrace.model.run import Run
 
@@ -25,7 +24,8 @@ class Limits:
     remarks: list[str]
 
 
-def limits_of(run: Run, budget: Budget) -> Limits:
+def limits_of(model: Model) -> Limits:
+    budget = model.budget
     sampling, learning = (
         budget.in_stage(s) / budget.seconds for s in (paths.SAMPLING, paths.LEARNING)
     )
@@ -61,8 +61,8 @@ def limits_of(run: Run, budget: Budget) -> Limits:
         remarks.append(
             f"A faster learner or GPU can gain at most {factor(learner)}, as {why_learner}."
         )
-    remarks += _on_gpu_rollouts(run, budget)
-    idle = _idle_core_seconds(run, budget)
+    remarks += _on_gpu_rollouts(model)
+    idle = _idle_core_seconds(model.run, budget)
     if overlap and idle is not None and sampling and learning:
         remarks.append(
             f"Sampling and learning take turns, and cores idle for {duration(idle)} an iteration; "
@@ -71,15 +71,15 @@ def limits_of(run: Run, budget: Budget) -> Limits:
     return Limits(runners, learner, overlap, idle, remarks if budget.steps_per_second else [])
 
 
-def _on_gpu_rollouts(run: Run, budget: Budget) -> list[str]:
+def _on_gpu_rollouts(model: Model) -> list[str]:
     """Only the layers would move to the GPU, and each call would add launches and two copies."""
-    layers = costs.layers_of(budget, phases.SAMPLE)
+    run, budget, layers = model.run, model.budget, model.inference_layers
     has_gpu = run.cluster.get("GPU") or any(node.gpus for node in run.nodes)
     calls = calls_of(budget, paths.SAMPLING, phases.INFERENCE)
     if not has_gpu or not layers.timings or not calls.calls:
         return []
     share = budget.spent(lambda path: paths.phase_of(path) == phases.INFERENCE) / budget.seconds
-    rows = current_layout(run, budget.training).envs
+    rows = model.before.envs
     per_call = calls.seconds / calls.calls
     saved = min(layers.seconds(rows), per_call) - GPU_CALL_SECONDS
     gain = without(share * saved / per_call)

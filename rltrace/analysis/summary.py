@@ -17,6 +17,7 @@ from rltrace.analysis.findings.evidence import Finding
 from rltrace.analysis.gpu import GpuUse, gpu_uses
 from rltrace.analysis.limits import Limits, limits_of
 from rltrace.analysis.nodes import NodeShare, Transfer, node_shares, transfers
+from rltrace.analysis.prediction.model import Model
 from rltrace.analysis.words import duration
 from rltrace.model.run import Gpu, Intervals, Node, Process, Run
 
@@ -229,7 +230,7 @@ def _training(run: Run, budget: Budget) -> TrainingSummary:
         startup_seconds=startup,
         iterations=iterations,
         typical=_typical(run, budget) if iterations else None,
-        limits=limits_of(run, budget) if is_long_enough(budget) else None,
+        limits=limits_of(Model(run, budget)) if is_long_enough(budget) else None,
     )
 
 

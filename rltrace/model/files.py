@@ -36,7 +36,7 @@ SHAPES: dict[str, dict[str, Any]] = {
     "trial": {"trial": str},
     "called": {"called": str, "class_name": str, "training": int},
     "training": {"training": int, "algorithm": str, "bases": [str], "of_trial": str | NOTHING,
-                 "asynchronous": bool, "settings": dict, "ray_version": str},
+                 "asynchronous": bool, "settings": dict},
     "resumed": {"resumed": int, "at": NUMBER},
     "tuned_at": {"tuned_at": {PLACE, NOTHING}},
     "trial_needs": {"trial_needs": RESOURCES},

@@ -1,7 +1,6 @@
 """The algorithm's own process: iterations, weight sync, replay, data, evaluation, checkpoints."""
 
 import itertools
-import sys
 import threading
 import weakref
 from dataclasses import dataclass
@@ -89,7 +88,6 @@ def _note_training(call: Call, _: Untimed) -> None:
         of_trial=_trial["name"],
         asynchronous=_is_asynchronous(algorithm),
         settings=storable_settings(algorithm.config),
-        ray_version=sys.modules["ray"].__version__,
     )
     adopt_overrides(algorithm)
 
