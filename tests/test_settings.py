@@ -23,7 +23,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 config = PPOConfig().environment("CartPole-v1")
 config.env_runners(num_env_runners=0, batch_mode="complete_episodes")
 algorithm = config.offline_data(output=os.path.abspath("episodes")).build_algo()
-assert "scratch" in algorithm.config.output
+assert "scratch" in algorithm.config.output and "scratch" not in config.output
 algorithm.restore(algorithm.save())
 print("restored")
 """

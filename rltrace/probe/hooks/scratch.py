@@ -1,7 +1,9 @@
 """For `optimize`: sends checkpoints and Tune's results to a scratch folder, sparing the user's."""
 
+import copy
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,11 @@ def _in_scratch(path: Any) -> Path:
     return scratch.joinpath(*(part for part in given.parts if part not in (given.anchor, "..")))
 
 
-def _redirecting(target: str, name: str, only_if_saved: bool = False) -> Hook:
+def _redirecting(
+    target: str, name: str, only_if_saved: bool = False, default: Callable[[], str] | None = None
+) -> Hook:
     def redirect(call: Call, _: Untimed) -> None:
-        path = call.argument(1, name)
+        path = call.argument(1, name) or (default and default())
         if isinstance(path, str | os.PathLike) and (
             not only_if_saved or _in_scratch(path).exists()
         ):
@@ -34,23 +38,20 @@ def _redirecting(target: str, name: str, only_if_saved: bool = False) -> Hook:
     return Hook(target, before=redirect)
 
 
-def _name_a_folder(call: Call, _: Untimed) -> None:
-    """Tune saves to a temporary folder and then reads it, so it must be one that stays put."""
-    if call.argument(1, "checkpoint_dir") is None:
-        call.replace(1, "checkpoint_dir", str(_in_scratch(secrets.token_hex(8))))
-
-
 def _redirect_output(call: Call, _: Untimed) -> None:
     config = call.argument(1, "config")
-    values = config if isinstance(config, dict) else getattr(config, "__dict__", {})
-    if isinstance(output := values.get("output"), str) and output != "logdir":
+    output = config.get("output") if config else None
+    if isinstance(output, str) and output != "logdir":
+        config = copy.copy(config)
+        values = config if isinstance(config, dict) else vars(config)
         values |= {"output": str(_in_scratch(output)), "output_filesystem": None}
+        call.replace(1, "config", config)
 
 
 HOOKS = (
     _redirecting(f"{CHECKPOINTABLE}.save_to_path", "path"),
-    _redirecting(f"{TRAINABLE}.save", "checkpoint_dir"),
-    Hook(f"{TRAINABLE}.save", before=_name_a_folder),
+    # Tune saves to a temporary folder and then reads it, so it must be one that stays put.
+    _redirecting(f"{TRAINABLE}.save", "checkpoint_dir", default=lambda: secrets.token_hex(8)),
     Hook(f"{ALGORITHM}.__init__", before=_redirect_output),
     _redirecting("ray.rllib.policy.policy:Policy.export_checkpoint", "export_dir"),
     _redirecting("ray.rllib.policy.torch_policy_v2:TorchPolicyV2.export_model", "export_dir"),
