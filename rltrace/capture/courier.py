@@ -16,7 +16,7 @@ from rltrace.probe.job import ADDRESS_FILE, VARIABLE, Job
 from rltrace.probe.shipping import PACKAGE
 
 PULL_EVERY_SECONDS = 2
-LOOK_EVERY_SECONDS = 0.2
+LOOK_EVERY_SECONDS = 1
 SECONDS_TO_FINISH = 60
 
 
@@ -34,7 +34,7 @@ class Courier:
 
     def _await_address(self) -> None:
         while not self._address.exists():
-            if self._stopping.wait(LOOK_EVERY_SECONDS):
+            if self._stopping.wait(LOOK_EVERY_SECONDS) and not self._address.exists():
                 return
         path = os.pathsep.join([str(PACKAGE.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
         self._process = subprocess.Popen(

@@ -1,9 +1,11 @@
 """Runs the script in a Python of its own, with the probe inside and the monitor beside it."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,7 +40,18 @@ class Ending(NamedTuple):
     signalled: bool  # whether the launcher itself was sent one
 
 
-Script = subprocess.Popen[bytes]
+class Script(subprocess.Popen[bytes]):
+    @functools.cached_property
+    def _waiter(self) -> threading.Thread:
+        """Because `wait` with a timeout polls, which costs more than all the counters do."""
+        thread = threading.Thread(target=self.wait, name="rltrace waiter", daemon=True)
+        thread.start()
+        return thread
+
+    def still_runs(self, seconds: float) -> bool:
+        """After waiting this long for it to end."""
+        self._waiter.join(seconds)
+        return self.returncode is None
 
 
 def launch(
@@ -72,7 +85,7 @@ def _launch(
         )
     except OSError as error:
         raise rundir.unwritable(raw.parent, error) from error
-    script = subprocess.Popen(
+    script = Script(
         [sys.executable, *program.target, *program.arguments],
         env=_environment(task),
         stdin=subprocess.DEVNULL if log else None,
@@ -106,13 +119,6 @@ def observing(task: job.Job) -> Iterator[Collector]:
             collector.observe(task.stacks)
             started.callback(collector.stop)
         yield collector
-
-
-def still_runs(script: Script, seconds: float) -> bool:
-    """After waiting this long for it to end."""
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        script.wait(max(seconds, 0))
-    return script.returncode is None
 
 
 def _environment(task: job.Job) -> dict[str, str]:

@@ -56,7 +56,7 @@ class _Supervisor:
         self.reason = ""
 
     def __call__(self, script: launcher.Script, raw: Path) -> None:
-        while launcher.still_runs(script, LOOK_EVERY_SECONDS):
+        while script.still_runs(LOOK_EVERY_SECONDS):
             with contextlib.suppress(Exception):  # The deadline holds whatever a look runs into.
                 self._look(script, raw)
             if script.returncode is None and time.monotonic() >= self._deadline:
@@ -77,7 +77,7 @@ class _Supervisor:
 
     def _end(self, script: launcher.Script, patience: float) -> None:
         for wait, end in ((patience, script.terminate), (SECONDS_TO_END, script.kill)):
-            if launcher.still_runs(script, wait):
+            if script.still_runs(wait):
                 self.ended_it = True
                 end()
         script.wait()

@@ -34,7 +34,7 @@ MAX_NAMED = 8
 def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
     """Until the script ends."""
     watchdog, board, pause = _Watchdog(), Board(), float(SHORTEST_PAUSE)
-    while launcher.still_runs(script, pause):
+    while script.still_runs(pause):
         began = time.thread_time()
         with contextlib.suppress(UserError, OSError):  # The disk may be back by the next look.
             run = read_run(directory)
