@@ -113,3 +113,17 @@ def test_does_nothing_when_not_recording():
 def test_a_decorator_without_a_name_is_explained():
     with pytest.raises(TypeError, match="takes a name"):
         rltrace.span(print)
+
+
+UNSET = object()
+
+
+def is_unset(value=UNSET):
+    return value is UNSET
+
+
+def test_a_decorated_function_travels_by_value_and_leaves_its_module_behind():
+    from ray import cloudpickle
+
+    for function, arguments in ((is_unset, ()), (lambda value: not value, (0,))):
+        assert cloudpickle.loads(cloudpickle.dumps(rltrace.span("sent")(function)))(*arguments)

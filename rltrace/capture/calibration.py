@@ -26,7 +26,9 @@ def span_cost() -> int:
 
     previous, Recorder.current = Recorder.current, Recorder(None, lambda on: None)
     try:
-        Recorder.current.lane().close_window(clock())
+        lane = Recorder.current.lane()
+        lane.close_window(clock())
+        lane.staged = True  # Or a tick would open the next window.
         timed = wrap(plain, Hook("calibration", "calibration", kind=records.PLAIN))
         return max(
             0, statistics.median_low(time_once(timed) - time_once(plain) for _ in range(REPEATS))

@@ -86,7 +86,7 @@ class Node(Untimed):
         self.children: dict[Site, Node] = {}
         self.tallied = 0
         self.worst = 0  # since the last tick
-        self.limit = 0  # a longer span takes the slow path
+        self.limit = FIRST_GRAIN if site.kind in records.FINE_KINDS else 0  # of the fast path
         self.cpu = 0
         lane.nodes.append(self)
 
@@ -110,10 +110,11 @@ class Node(Untimed):
         slot[TOTAL] += elapsed
         lane = self.lane
         lane.node = self.parent
-        if elapsed > self.limit or end > lane.alarm:
-            if elapsed > self.worst:
-                self.worst = elapsed
-                slot[WORST] = max(slot[WORST], elapsed)
+        if elapsed > self.worst:
+            self.worst = elapsed
+            if elapsed > slot[WORST]:
+                slot[WORST] = elapsed
+        if elapsed >= self.limit or end > lane.alarm:
             lane.guarded(self.finished, start, end)
 
     def tag(self, value: int) -> None:
@@ -132,7 +133,6 @@ class Node(Untimed):
 
     def finished(self, start: int, end: int) -> None:
         lane, elapsed = self.lane, end - start
-        self.limit = min(self.worst, lane.longest_block)
         # Collections would fill a window with nothing but themselves while modules load.
         if lane.window and (lane.inspecting or self.site.phase != phases.GC):
             cpu = thread_time_ns() - self.cpu if self.cpu else records.UNKNOWN
@@ -154,7 +154,8 @@ class Node(Untimed):
 
     def _stands_out(self, elapsed: int) -> bool:
         others, their_time = self.slot[CALLS] - 1, self.slot[TOTAL] - elapsed
-        return elapsed >= self.lane.longest_block or elapsed * others >= OUTLIER_FACTOR * their_time
+        is_outlier = elapsed == self.worst and elapsed * others >= OUTLIER_FACTOR * their_time
+        return is_outlier or elapsed >= self.lane.longest_block
 
 
 class CoarseNode(Node):
@@ -271,7 +272,7 @@ class Lane:
             if total + slot[CALLS] != node.tallied:
                 self.log.append(records.TALLY, node.index, slot[CALLS], total, node.worst)
                 node.tallied = total + slot[CALLS]
-                node.worst = node.limit = 0
+                node.worst = 0
                 self._tally(node, now)
 
     def spend_allowance(self, now: int) -> bool:

@@ -27,6 +27,9 @@ class _ThisThread(threading.local):
     lane: Lane | None = None
     lease: "_Lease | None" = None
 
+    def __reduce__(self) -> str:
+        return "this_thread"
+
 
 this_thread = _ThisThread()
 

@@ -13,6 +13,7 @@ from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import Recorder, this_thread
 from rltrace.probe.sources import located
 from rltrace.probe.timing import Call, Hook, Timer
+from rltrace.records import Site
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,7 +42,7 @@ class span:
 
     def __enter__(self) -> "span":
         if Recorder.current and not timing.is_compiling():
-            node = _node(self.name, None)
+            node = _node(self.name)
             self._open.setdefault(get_ident(), []).append((node, node.enter()))
         return self
 
@@ -53,27 +54,9 @@ class span:
         return span, (self.name,)
 
     def __call__(self, function: F) -> F:
-        name = self.name
-        if suspending := _suspending(name, function):
-            return cast(F, functools.wraps(function)(suspending))
-
-        # This travels to actors by value, so it may refer only to names that can be imported.
-        @functools.wraps(function)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            if not Recorder.current or timing.is_compiling():
-                return function(*args, **kwargs)
-            node = _node(name, function)
-            start = node.enter()
-            try:
-                return function(*args, **kwargs)
-            except BaseException as error:
-                timing.hide_frame(error)
-                node = node.raised(error, start)
-                raise
-            finally:
-                node.exit(start)
-
-        return cast(F, timed)
+        timer = _timer(functools.partial(_at_function, self.name, function))
+        wrapper = _suspending(self.name, function) or timing.FAST.portably_around(function, timer)
+        return cast(F, functools.wraps(function)(wrapper))
 
 
 def _suspending(name: str, function: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -102,26 +85,31 @@ def _suspending(name: str, function: Callable[..., Any]) -> Callable[..., Any] |
     return generator if inspect.isgeneratorfunction(function) else None
 
 
-def _describe(site: records.Site, call: Call) -> records.Site:
-    name, function = call.args
-    site = site._replace(phase=name[:MAX_NAME_LENGTH] or "unnamed")
-    if function:
-        return located(site, function)
+def _site(name: str) -> Site:
+    return Site(name[:MAX_NAME_LENGTH] or "unnamed", kind=records.USER)
+
+
+def _at_function(name: str, function: Callable[..., Any], *_: object) -> Site:
+    return located(_site(name), function)
+
+
+def _at_caller(_: Site, call: Call) -> Site:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return site._replace(file=frame.f_code.co_filename, line=frame.f_lineno)
+    return _site(call.args[0])._replace(file=frame.f_code.co_filename, line=frame.f_lineno)
 
 
-_timer = Timer(
-    Hook("rltrace.span", "span", kind=records.USER, nests=True, describe=_describe,
-         key=lambda call: call.args[0])
-)  # fmt: skip
+def _timer(describe: Callable[[Site, Call], Site], **options: Any) -> Timer:
+    return Timer(Hook("rltrace.span", "span", nests=True, describe=describe, **options))
 
 
-def _node(name: str, function: Callable[..., Any] | None) -> Untimed:
+_blocks = _timer(_at_caller, key=lambda call: call.args[0])
+
+
+def _node(name: str) -> Untimed:
     lane = this_thread.lane
-    return (lane and _timer.nodes.get((lane.node, name))) or _timer.node(Call((name, function), {}))
+    return (lane and _blocks.nodes.get((lane.node, name))) or _blocks.node(Call((name,), {}))
 
 
 def _close(node: Untimed, start: int) -> None:

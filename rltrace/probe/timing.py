@@ -1,6 +1,7 @@
 """Hooks, and the wrappers that turn a hooked call into a span."""
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 from rltrace import records
+from rltrace.probe.forwarding import Function as Function
+from rltrace.probe.forwarding import Template
 from rltrace.probe.lane import UNTIMED, Node, Untimed
-from rltrace.probe.recorder import recorder, this_thread
+from rltrace.probe.recorder import Recorder, recorder, this_thread
 from rltrace.records import Site
-
-Function = Callable[..., Any]
 
 MAX_KEYS = 50_000
 
@@ -86,6 +87,9 @@ class Timer:
         self.nodes: dict[object, Untimed] = {}
         Timer.everyone.add(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Timer, (self.hook,)
+
     def node(self, call: Call) -> Untimed:
         return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
 
@@ -128,7 +132,7 @@ def wrap(function: Function, hook: Hook) -> Function:
     elif hook.key or hook.before or hook.after or hook.kind == records.INSPECTED:
         wrapper = _general(inner, Timer(hook))
     else:
-        wrapper = _fast(inner, Timer(hook)) if hook.phase else inner
+        wrapper = FAST.around(inner, Timer(hook)) if hook.phase else inner
     functools.update_wrapper(wrapper, function)
     _hooks[wrapper] = hook
     return wrapper
@@ -150,26 +154,27 @@ def hide_frame(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
-def _fast(function: Function, timer: Timer) -> Function:
-    """For calls on every step: one dictionary lookup finds the node."""
-    nodes = timer.nodes
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling():
-            return function(*args, **kwargs)
-        lane = this_thread.lane
-        node = (lane and nodes.get(lane.node)) or timer.node(Call(args, kwargs))
-        start = node.enter()
-        try:
-            return function(*args, **kwargs)
-        except BaseException as error:
-            hide_frame(error)
-            node = node.raised(error, start)
-            raise
-        finally:
-            node.exit(start)
-
-    return wrapper
+# For calls on every step: one dictionary lookup finds the node.
+# `rltrace.span` sends it to actors by value, so all that it names must pickle.
+FAST = Template(
+    """
+    if not Recorder.current or timing.is_compiling():
+        return function({all})
+    lane = this_thread.lane
+    node = (lane and timer.nodes.get(lane.node)) or timer.node(Call({known}))
+    start = node.enter()
+    try:
+        return function({all})
+    except BaseException as error:
+        timing.hide_frame(error)
+        node = node.raised(error, start)
+        raise
+    finally:
+        node.exit(start)
+    """,
+    {"__name__": __name__, "timing": sys.modules[__name__], "Recorder": Recorder, "Call": Call,
+     "this_thread": this_thread},
+)  # fmt: skip
 
 
 def _general(function: Function, timer: Timer) -> Function:
@@ -199,7 +204,7 @@ def _general(function: Function, timer: Timer) -> Function:
 
 
 def _iterating(function: Function, timer: Timer) -> Function:
-    timed_next, exhausted = _fast(next, timer), object()
+    timed_next, exhausted = FAST.around(next, timer), object()
 
     def wrapper(*args: Any, **kwargs: Any) -> Iterator[Any]:
         items = function(*args, **kwargs)
