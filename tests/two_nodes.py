@@ -1,10 +1,11 @@
-"""A Ray cluster whose second node has its own files, host name and clocks. Needs no root.
+"""A Ray cluster whose second node has its own files and clocks. Needs no root.
 
 python two_nodes.py FOLDER   starts the head, prints its address, and runs until its input closes
                              each line "join" adds the second node; each line "kill" kills it
 """
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,11 @@ from pathlib import Path
 
 from harness import ROOT
 
-HOST = "second-node"
+HOST = f"{socket.gethostname()} (127.0.0.1)"  # It has the head's name, as a cloned machine does.
 NAMESPACES = [
     "unshare",
     "--map-root-user",
     "--mount",
-    "--uts",
     "--time",
     "--monotonic=7000",
     "--fork",
@@ -38,12 +38,9 @@ def is_possible():
 
 
 def be_second_node(address, folder):
-    import socket
-
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
-    socket.sethostname(HOST)
     for hidden in (
         ROOT / "rltrace",
         folder / "work",

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import secrets
+import socket
 import time
 import zlib
 from collections.abc import Callable, Iterable
@@ -49,7 +50,7 @@ class Machine:
     actor: Any
     name: str
     ray_cpus: float
-    node_id: str
+    key: str  # of its scratch folder; a host name can be shared, and Ray's node id can change
     copy: Path | None = None  # of its raw/
     pulling: Any = None  # An answer that is late must still be applied, or the copy gets a hole.
 
@@ -57,7 +58,7 @@ class Machine:
         return self.actor.call.remote(method, *arguments)
 
     def mirror_into(self, raw: Path) -> None:
-        self.copy = raw / f"{records.NODE_PREFIX}{zlib.crc32(self.node_id.encode())}"
+        self.copy = raw / f"{records.NODE_PREFIX}{zlib.crc32(self.key.encode())}"
         self.copy.mkdir(exist_ok=True)
         self.note(node=self.name, ray_cpus=self.ray_cpus)
 
@@ -72,10 +73,11 @@ class Cluster:
         import ray
 
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
-        self._ray, self._home = ray, raw
+        self._ray = ray
         load = shipping.loader(str(raw), token or secrets.token_hex(8), to_other_machines=True)
         self._class = ray.remote(num_cpus=0)(_remote_class(load))
-        self._asked = {ray.get_runtime_context().get_node_id()}
+        self._asked: dict[str, str | None] = {ray.get_runtime_context().get_node_id(): None}
+        self._names = {"": socket.gethostname()}  # by key
         self._starting: dict[Any, tuple[Any, dict[str, Any]]] = {}
         self.machines: list[Machine] = []
 
@@ -84,7 +86,7 @@ class Cluster:
         strategy = self._ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
         for node in self._ray.nodes():
             if node["Alive"] and node["NodeID"] not in self._asked:
-                self._asked.add(node["NodeID"])
+                self._asked[node["NodeID"]] = None
                 actor = self._class.options(
                     scheduling_strategy=strategy(node["NodeID"], False)
                 ).remote()
@@ -92,15 +94,13 @@ class Cluster:
         found = []
         for answer, identity in self._ready(self._starting, patience):
             actor, node = self._starting.pop(answer)
+            host, key = identity or ("", None)
+            self._asked[node["NodeID"]] = key
             # Several of Ray's nodes can be on one machine, which may be this one.
-            if (
-                identity
-                and identity[1] != self._home
-                and identity[0] not in (m.name for m in self.machines)
-            ):
-                found.append(
-                    Machine(actor, identity[0], node["Resources"].get("CPU", 0), node["NodeID"])
-                )
+            if key and all(machine.key != key for machine in self.machines):
+                told_apart = f"{host} ({node['NodeManagerAddress']})"
+                self._names.setdefault(key, told_apart if host in self._names.values() else host)
+                found.append(Machine(actor, self._names[key], node["Resources"].get("CPU", 0), key))
                 self.machines.append(found[-1])
         return found
 
@@ -154,7 +154,8 @@ class Cluster:
                     machine.pulling = None
             else:
                 self.machines.remove(machine)
-                self._asked.remove(machine.node_id)  # If only the collector died, start another.
+                # If only the collector died, or Ray was started there again, start another.
+                self._asked = {node: key for node, key in self._asked.items() if key != machine.key}
 
     def _measure_clock(self, machine: Machine) -> None:
         """The fastest of a few round trips; its middle is taken as the moment of the answer."""

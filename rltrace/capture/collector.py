@@ -47,8 +47,9 @@ class Collector:
         """If the job started Ray."""
         return self._monitor.cluster if self._monitor else []
 
-    def identity(self) -> tuple[str, Path]:
-        return socket.gethostname(), self.raw
+    def identity(self) -> tuple[str, str | None]:
+        """The host's name, and the key of its scratch folder unless the run itself is here."""
+        return socket.gethostname(), janitor.key_of(self.raw.parent)
 
     def clock(self) -> int:
         return clock()

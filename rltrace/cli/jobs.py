@@ -56,7 +56,11 @@ class Machines:
         found = self.here.jobs()
         if self.cluster:
             theirs = self.cluster.gather(dict.fromkeys(self.cluster.machines, ("jobs",)))
-            found += [job for jobs in theirs.values() for job in jobs]
+            found += [
+                replace(job, actors=[replace(actor, node=machine.name) for actor in job.actors])
+                for machine, jobs in theirs.items()
+                for job in jobs
+            ]
         return discovery.rllib_jobs(found)
 
     def ask(

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from rltrace import phases, records
 from rltrace.model import roster
 from rltrace.model.clock import Clock, measured_clock
@@ -26,6 +24,7 @@ class Machine:
     entries: list[Entry]
     complete: bool  # False if its last records were never fetched
     ray_cpus: float | None
+    name: str | None = None  # of another machine; its own host name may be shared
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ def machines_of(raw: Path, began: int, horizon: float) -> list[Machine]:
                     entries_in(copy),
                     complete,
                     notes[0].get("ray_cpus"),
+                    notes[0].get("node"),
                 )
             )
     return machines
@@ -66,6 +66,7 @@ def _monitored(machine: Machine) -> Monitored | None:
         return None
     node = replace(
         found.node,
+        name=machine.name or found.node.name,
         clock_uncertainty=machine.clock.uncertainty,
         complete=machine.complete,
         ray_cpus=machine.ray_cpus,
@@ -99,7 +100,7 @@ def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float
         processes[entry] = Process(
             name=entry.name,
             role=entry.role,
-            node=entry.facts["node"],
+            node=machine.name or entry.facts["node"],
             pid=entry.facts["pid"],
             actor=entry.facts.get("actor", ""),
             lanes=tuple(lanes),
@@ -111,28 +112,3 @@ def read_machine(machine: Machine, roles: Mapping[str | None, str], ended: float
             sampled=tuple(sampled.threads[entry.directory.name]),
         )
     return Contents(processes, monitored, sampled)
-
-
-def causal_shift(own: list[Process], others: list[Process]) -> float:
-    """The least that a machine's clock must move for no execution to start before its call."""
-
-    def starts(processes: list[Process], kind: str) -> dict[int, float]:
-        lanes = (lane for process in processes for lane in process.lanes)
-        spans = [
-            lane.spans_of([n for n, site in enumerate(lane.sites) if site.kind == kind])
-            for lane in lanes
-        ]
-        return {
-            tag: start for each in spans for start, tag in each[["start", "tag"]].tolist() if tag
-        }
-
-    def least_delay(callers: list[Process], callees: list[Process]) -> float:
-        sent, begun = starts(callers, records.CALL), starts(callees, records.TASK)
-        return min(
-            (start - sent[tag] for tag, start in begun.items() if tag in sent), default=np.inf
-        )
-
-    if not others:
-        return 0
-    margin = 1e-6
-    return max(margin - least_delay(others, own), 0) or min(least_delay(own, others) - margin, 0)

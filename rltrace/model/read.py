@@ -9,9 +9,10 @@ import psutil
 from rltrace import records
 from rltrace.errors import UserError
 from rltrace.model import roster
+from rltrace.model.causality import Calls
 from rltrace.model.counters import Monitored
 from rltrace.model.files import NANOSECOND, PLACE, Note, fits, parse_note, read_bytes
-from rltrace.model.machines import Machine, causal_shift, machines_of, read_machine
+from rltrace.model.machines import Machine, machines_of, read_machine
 from rltrace.model.roster import Entry
 from rltrace.model.run import SPAN_COLUMNS, Intervals, Process, Run, Training
 from rltrace.model.stacks import Sampled
@@ -80,17 +81,18 @@ def _read(directory: Path, manifest: Note) -> Run:
     processes: dict[Entry, Process] = {}
     monitored: list[Monitored] = []
     sampled: list[Sampled] = []
-    at_home: list[Process] = []
+    settled = Calls()
     for machine in machines:
         contents = read_machine(machine, roles, ended)
-        if shift := causal_shift(list(contents.processes.values()), at_home):
+        if processes and (shift := Calls(contents.processes.values()).shift_to_fit(settled)):
             contents = read_machine(
                 replace(machine, clock=machine.clock.later_by(shift)), roles, ended
             )
         processes |= contents.processes
         monitored += filter(None, [contents.monitored])
         sampled.append(contents.sampled)
-        at_home = at_home or list(processes.values())
+        if machine is not machines[-1]:
+            settled.add(contents.processes.values())
     entries.sort(key=lambda entry: roster.display_order(entry, list(labels)))
 
     def noted(key: str) -> list[Note]:

@@ -1,6 +1,7 @@
 """Removes a node's scratch folder once nobody uses it, even if all who did were killed."""
 
 import contextlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,15 @@ _held: list[IO[bytes]] = []
 
 def is_scratch(folder: Path) -> bool:
     return folder.name.startswith("rltrace-") and (folder / "in-use").exists()
+
+
+def key_of(folder: Path) -> str | None:
+    """Tells a scratch folder from those of the same path on other machines."""
+    if not is_scratch(folder):
+        return None
+    with contextlib.suppress(FileExistsError):
+        (folder / "key").symlink_to(os.urandom(8).hex())  # Atomic, unlike writing a file.
+    return str((folder / "key").readlink())
 
 
 def occupy(scratch: Path) -> Path:
