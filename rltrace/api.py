@@ -3,15 +3,16 @@
 import contextlib
 import html
 import os
-from collections.abc import Iterator
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, astuple, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rltrace.analysis.findings.evidence import Finding
 from rltrace.analysis.prediction.layout import NotModelled
 from rltrace.analysis.prediction.model import Model, Prediction
 from rltrace.analysis.summary import Summary
+from rltrace.analysis.totals import Totals
 from rltrace.capture import inprocess
 from rltrace.cli import results
 from rltrace.cli.arguments import claim_directory, find_run
@@ -23,10 +24,14 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def _frame(rows: Any) -> "DataFrame":
+def _frame(rows: Iterable[Any], *columns: str) -> "DataFrame":
     import pandas
 
-    return pandas.DataFrame(rows)
+    return pandas.DataFrame(list(rows), columns=columns or None)
+
+
+def _names(kind: Any) -> list[str]:
+    return [each.name for each in fields(kind)]
 
 
 class Results:
@@ -34,10 +39,13 @@ class Results:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
+        self._kept: Analysed | None = None
 
-    @cached_property
+    @property
     def _analysed(self) -> Analysed:
-        return results.build(self.directory)
+        if not self._kept or self._kept.run.live:
+            self._kept = results.build(self.directory)
+        return self._kept
 
     @property
     def summary(self) -> Summary:
@@ -47,45 +55,42 @@ class Results:
     @property
     def iterations(self) -> "DataFrame":
         """A row for each iteration, with a column of seconds for each phase of its budget."""
-        rows = [
-            {"training": training.label, "iteration": number, "start": each.start,
-             "seconds": each.seconds, "warmup": each.warmup, "env_steps": each.env_steps}
-            for training in self.summary.trainings
+        trainings = self.summary.trainings
+        rows = (
+            (training.label, number, each.start, each.seconds, each.warmup, each.env_steps)
+            for training in trainings
             for number, each in enumerate(training.iterations, 1)
-        ]  # fmt: skip
-        budgets = [
-            each.budget for training in self.summary.trainings for each in training.iterations
-        ]
-        phases = _frame(budgets).fillna(0.0)
-        # A span of the user's may have a column's name.
-        return _frame(rows).join(
-            phases.rename(columns=lambda p: f"{p} (span)" if p in rows[0] else p)
         )
+        frame = _frame(rows, "training", "iteration", "start", "seconds", "warmup", "env_steps")
+        phases = _frame(each.budget for t in trainings for each in t.iterations).fillna(0.0)
+        # A span of the user's may have a column's name.
+        return frame.join(phases.rename(columns={name: f"{name} (span)" for name in frame}))
 
     @property
     def phases(self) -> "DataFrame":
         """A row for each phase of each process, with its exact totals."""
-        return _frame([
-            {"process": process.name, "role": process.role, "phase": phase, **asdict(totals)}
+        rows = (
+            (process.name, process.role, phase, *astuple(totals))
             for process in self.summary.processes
             for phase, totals in process.phases.items()
-        ])  # fmt: skip
+        )
+        return _frame(rows, "process", "role", "phase", *_names(Totals))
 
     @property
     def findings(self) -> "DataFrame":
-        return _frame([asdict(finding) for finding in self.summary.findings])
+        return _frame(map(asdict, self.summary.findings), *_names(Finding))
 
     @property
     def spans(self) -> "DataFrame":
         """A row for each span that was kept. Short ones mostly are not, so do not sum these."""
-        return _frame([
-            {"process": process.name, "thread": lane.thread, "phase": lane.sites[node].phase,
-             "detail": lane.sites[node].detail, "start": start, "seconds": end - start,
-             "unfinished": unfinished}
+        rows = (
+            (process.name, lane.thread, *lane.sites[node][:2], start, end - start, unfinished)
             for process in self._analysed.run.processes
             for lane in process.lanes
             for node, start, end, _, _, unfinished in lane.spans.tolist()
-        ])  # fmt: skip
+        )
+        columns = "process", "thread", "phase", "detail", "start", "seconds", "unfinished"
+        return _frame(rows, *columns)
 
     def predict(self, settings: dict[str, Any], training: str | None = None) -> Prediction:
         """As `rltrace predict`: `results.predict({"num_env_runners": 8, "env.step": "2x"})`."""
@@ -121,7 +126,7 @@ def record(output: str | os.PathLike[str] | None = None) -> Iterator[Results]:
     if outer := inprocess.current_run():  # Under `rltrace run`, or in another such block.
         yield Results(outer)
         return
-    directory = claim_directory(None if output is None else Path(output), inprocess.program_name())
+    directory = claim_directory(None if output is None else Path(output), inprocess.program().stem)
     absolute = directory.resolve()
     try:
         with inprocess.recording(absolute):

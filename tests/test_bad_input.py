@@ -30,6 +30,7 @@ def folder(tmp_path):
         ("run -o used train.py", "already in use"),
         ("run -o train.py train.py", "is a file"),
         ("run -o train.py/below train.py", "cannot write"),
+        ("compare used used --fail-if-slower nan", "not a number"),
         ("report", "no run in rltrace-runs"),
         ("report used", "holds no rltrace run"),
         ("report nowhere", "does not exist"),

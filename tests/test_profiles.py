@@ -60,6 +60,18 @@ def test_tables_agree_with_the_summary(stored):
     assert set(results.findings["rule"]) >= {"slow-env"}
 
 
+def test_results_follow_a_live_recording_and_empty_tables_have_columns(tmp_path):
+    script = (
+        "import rltrace\n"
+        "with rltrace.record('run') as results:\n"
+        "    for _ in range(2):\n"
+        "        with rltrace.span('work'): pass\n"
+        "        print(*results.phases.query('phase == \"work\"').calls)\n"
+        "print(len(results.findings.rule), len(results.iterations.seconds))"
+    )
+    assert python("-c", script, cwd=tmp_path).stdout == "1\n2\n0 0\n"
+
+
 def test_loading_no_run_says_why(tmp_path):
     with pytest.raises(rltrace.UserError, match="holds no rltrace run"):
         rltrace.load(tmp_path)
@@ -82,6 +94,7 @@ def without_comments(text):
         '\ufeff{\r\n  // my "tasks": [ é\r\n  "inputs": [{"tasks": []}],\r\n  "tasks": [\r\n'
         '    {"label": "a ] b", "args": ["http://x"]} // last\r\n  ], /* ] */\r\n}\r\n',
         '{"tasks": [{"label": "mine"},]}',
+        '{"tasks": [{"label": "mine", "dependsOn": "rltrace: current file"}]}',
     ],
 )
 def test_vscode_files_keep_what_they_held(tmp_path, existing):

@@ -26,8 +26,8 @@ def current_run() -> Path | None:
     return raw.parent if raw else None
 
 
-def program_name() -> str:
-    return Path(getattr(sys.modules["__main__"], "__file__", "notebook")).stem
+def program() -> Path:
+    return Path(getattr(sys.modules["__main__"], "__file__", "notebook"))
 
 
 @contextlib.contextmanager
@@ -38,10 +38,8 @@ def recording(directory: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recording(raw: Path) -> Iterator[None]:
-    program = getattr(sys.modules["__main__"], "__file__", "notebook")
-    rundir.write_manifest(
-        raw, program=[program], argument_count=len(sys.argv[1:]), span_cost=calibration.span_cost()
-    )
+    facts = {"program": [str(program())], "argument_count": len(sys.argv[1:])}
+    rundir.write_manifest(raw, **facts, span_cost=calibration.span_cost())
     job = Job(str(raw))
     start.start(job.encode(), phases.DRIVER)
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():

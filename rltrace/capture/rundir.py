@@ -24,9 +24,9 @@ def create(directory: Path) -> Path:
     """Claim the directory that the user named."""
     try:
         if directory.is_file():
-            raise UserError(f"{directory} is a file; give -o a new directory")
+            raise UserError(f"{directory} is a file; name a new directory")
         if (directory.is_dir() and any(directory.iterdir())) or not _claim(directory):
-            raise UserError(f"{directory} is already in use; give -o a new or empty directory")
+            raise UserError(f"{directory} is already in use; name a new or empty directory")
     except OSError as error:
         raise unwritable(directory, error) from error
     return directory.resolve()

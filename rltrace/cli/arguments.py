@@ -51,6 +51,15 @@ class Count(click.ParamType):  # type: ignore[type-arg]
         return int(count)
 
 
+class Amount(click.FloatRange):
+    """click lets `nan` through any range."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(amount := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number", param, ctx)
+        return amount
+
+
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
     settings = {}
     for assignment in assignments:

@@ -4,7 +4,13 @@ from pathlib import Path
 
 import click
 
-from rltrace.cli.arguments import all_frames_option, claim_directory, job_option, output_option
+from rltrace.cli.arguments import (
+    Amount,
+    all_frames_option,
+    claim_directory,
+    job_option,
+    output_option,
+)
 from rltrace.errors import UserError
 
 
@@ -12,7 +18,7 @@ from rltrace.errors import UserError
 @click.argument("wanted", nargs=-1, metavar="[ACTOR]...")
 @click.option(
     "--duration",
-    type=click.FloatRange(0.5, 86400),
+    type=Amount(0.5, 86400),
     default=10,
     metavar="S",
     show_default=True,

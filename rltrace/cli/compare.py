@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rltrace.cli.arguments import find_run, json_option, training_option
+from rltrace.cli.arguments import Amount, find_run, json_option, training_option
 from rltrace.errors import UserError
 
 
@@ -13,7 +13,7 @@ from rltrace.errors import UserError
 @click.argument("before", type=click.Path(path_type=Path))
 @click.argument("after", type=click.Path(path_type=Path))
 @click.option(
-    "--fail-if-slower", "tolerance", type=click.FloatRange(0, 100), metavar="PERCENT",
+    "--fail-if-slower", "tolerance", type=Amount(0, 100), metavar="PERCENT",
     help="Exit with 1 if throughput fell beyond noise, and by more than this.",
 )  # fmt: skip
 @training_option

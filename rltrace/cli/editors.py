@@ -81,7 +81,8 @@ def _add_entry(file: Path, version: str, key: str, entry: dict[str, Any]) -> str
         raise UserError(f"cannot read {file} ({error.strerror}); check its permissions") from error
     shown = json.dumps(entry, indent=4)
     tokens = [token for token in TOKEN.finditer(text) if token["code"]]
-    if json.dumps(NAME) in (token["code"] for token in tokens):
+    code = "".join(token["code"] for token in tokens)
+    if any(f'"{field}":{json.dumps(NAME)}' in code for field in ("name", "label")):
         return f"{file} already has it"
     if not tokens:  # Nothing, or only comments.
         changed = (

@@ -131,7 +131,7 @@ def _factor(text: str) -> float:
 def _checked(training: Training, key: str, value: Any) -> Any:
     if key not in FIELDS:
         known = [*FIELDS, *(f"{phase}=2x" for phase in (phases.ENV_STEP, phases.INFERENCE))]
-        near = difflib.get_close_matches(key, known, 1, 0.75)
+        near = key not in training.settings and difflib.get_close_matches(key, known, 1, 0.75)
         remedy = f"did you mean {near[0]}?" if near else "measure it with `rltrace run --set`"
         raise NotModelled(f"{key} is not modelled; {remedy}")
     if reason := _out_of_reach(training, key):
@@ -143,7 +143,7 @@ def _checked(training: Training, key: str, value: Any) -> Any:
     least = 0 if key in (RUNNERS, LEARNERS) and not training.asynchronous else 1
     if type(value) is not int or not least <= value <= LARGEST:
         raise NotModelled(
-            f"{key}={value} is not valid; give a whole number from {least} to {LARGEST:,}"
+            f"{key}={value!r} is not valid; give a whole number from {least} to {LARGEST:,}"
         )
     return value
 
