@@ -1,7 +1,7 @@
 /* Stands in for libnvidia-ml.so.1, with three GPUs:
  *   0  has timestamped samples, and runs the pid in the file $FAKE_PID_FILE beside a stranger
  *   1  is in MIG mode
- *   2  has no samples, gives the pids of another namespace, and is lost once $FAKE_LOST_FILE exists
+ *   2  has no samples and a garbled name, gives the pids of another namespace, and is lost once $FAKE_LOST_FILE exists
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,7 +32,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) {
 }
 
 int nvmlDeviceGetName(int *device, char *name, unsigned size) {
-    snprintf(name, size, "Fake GPU %c", 'A' + *device);
+    snprintf(name, size, "Fake GPU %c", *device == 2 ? 0xf8 : 'A' + *device);
     return SUCCESS;
 }
 

@@ -122,6 +122,8 @@ def test_the_report_groups_by_node(run):
     assert head["busy_during"]["sampling"] < 0.2 < 0.6 < second["busy_during"]["sampling"]
     assert typical["transfers"]["samples"]["bytes"] > 100 * 16
     assert typical["transfers"]["weights"]["bytes"] > 4 * 100
+    assert head["sent_bytes"]["weights"] == typical["transfers"]["weights"]["bytes"]
+    assert second["sent_bytes"]["samples"] > 100 * 16
     (idle,) = [each for each in run.summary["findings"] if each["rule"] == "idle-node"]
     assert idle["message"].startswith(f"node {head['node']} is idle")
 

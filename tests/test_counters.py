@@ -79,6 +79,7 @@ def test_memory_by_process_is_known_only_where_pids_match(run):
 
 def test_a_lost_gpu_is_told_and_the_others_go_on(run):
     assert "GPU 2 was lost during the run" in run.result.stderr
+    assert "GPU 2 (unnamed): 77% utilised" in run.result.stderr
     assert times_of(run, "GPU 2 power")[-1] < times_of(run, "GPU 0 power")[-1]
 
 

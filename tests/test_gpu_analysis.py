@@ -84,8 +84,13 @@ def trained(
     settings=None,
     counters=None,
     capturing=False,
+    cluster=None,
+    others=(),
 ):
-    """Four iterations: sampling on the CPU, then 20 updates on `cuda:0`, NVML's GPU 1."""
+    """Four iterations: sampling on the CPU, then 20 updates on `cuda:0`, NVML's GPU 1.
+
+    `others` are more processes on that GPU, each given by what it notes of itself.
+    """
     with run_directory(folder) as make, contextlib.ExitStack() as stack:
         process = make(role="driver", node="box")
         stack.enter_context(mock.patch.object(device, "clock", lambda: process.now))
@@ -101,6 +106,12 @@ def trained(
         process.note_training(
             {"total_train_batch_size": 2560, "minibatch_size": 128} | (settings or {})
         )
+        if cluster:
+            process.recorder.note(cluster=cluster)
+        for identity in others:
+            other = make(node="box", **identity)
+            other.recorder.note(model="learn", **model)
+            other.step("learn", 5, records.STAGE)
         for _ in range(4):
             with process.span("iteration", records.CYCLE, 101, training=1):
                 with process.span("sample", records.STAGE):
@@ -137,7 +148,7 @@ def test_device_time_goes_to_the_phase_that_queued_it(tmp_path):
         "waiting for the GPU",
         pytest.approx(0.296, rel=0.01),
     )
-    assert summary.processes[0].torch_peak_bytes == {"sample": 3e9, "learn": 1e9}
+    assert summary.processes[0].torch_peak_bytes == {"learn": 3e9}
 
 
 def test_idle_time_is_placed_and_the_gpu_found_by_uuid(tmp_path):
@@ -146,7 +157,9 @@ def test_idle_time_is_placed_and_the_gpu_found_by_uuid(tmp_path):
     assert rules(summary)["gpu-idle"].message.startswith("GPU 1 is idle for at least 7")
     assert rules(summary)["gpu-idle"].message.endswith("nearly all of it during sampling")
     assert "Rollouts on a GPU would not pay" in " ".join(summary.trainings[0].limits.remarks)
-    assert "GPU time" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "GPU time" in page
+    assert "0% in sampling, 100% in learning. Tensors reach at least 3.0 GB in learning." in page
 
 
 def test_a_mig_slice_is_timed_but_its_counters_are_unknown(tmp_path):
@@ -201,3 +214,36 @@ def test_contention_takes_a_stranger_as_well_as_utilisation(tmp_path):
     )
     assert "gpu-contended" not in rules(alone)
     assert "It is also throttled by power cap." in rules(shared)["gpu-contended"].evidence
+    assert "gpu-idle" not in rules(shared)
+    assert "GPU 1 is shared, and this" in (tmp_path / "shared" / "report.html").read_text()
+
+
+def test_another_trial_on_the_gpu_is_named(tmp_path):
+    summary, _ = trained(
+        tmp_path,
+        counters={records.GPU_UTILISATION: 90},
+        settings={"num_gpus_per_learner": 0.5},
+        others=[{"role": "algorithm", "trial": "second"}],
+    )
+    finding = rules(summary)["gpu-contended"]
+    assert finding.message == "trial second computes on GPU 1 too"
+    assert finding.advice[0].set == {"num_gpus_per_learner": 1}
+
+
+def test_only_work_that_has_queued_counts_towards_contention(tmp_path):
+    for kernel, least, most in ((1e-5, 0, 0.01), (5e-3, 0.9, 1)):
+        summary, _ = trained(tmp_path / str(kernel), kernel=kernel, sample=0.001, copy=1e-6)
+        (use,) = summary.trainings[0].typical.gpus
+        assert use.busy > 0.5
+        assert least <= use.backlogged <= most
+
+
+def test_the_advised_gpus_can_be_scheduled(tmp_path):
+    def advised(gpus):
+        on_cpu = {"sample": 0.01, "model": {"device": "cpu"}, "settings": {"num_learners": 3}}
+        summary, _ = trained(tmp_path / str(gpus), cluster={"CPU": 8, "GPU": gpus}, **on_cpu)
+        return [each.advice[0].set for each in rules(summary).values()]
+
+    assert advised(0) == []
+    assert advised(1)[0].items() >= {"num_learners": 1, "num_gpus_per_learner": 1}.items()
+    assert advised(4) == [{"num_gpus_per_learner": 1}]

@@ -12,6 +12,8 @@ from rltrace.analysis.budget import Budget
 from rltrace.model.run import CallPath, Gpu, Lane, Process, Run
 
 CAUGHT_UP = 50e-6  # The GPU is no further behind than a launch takes.
+OTHERS_UTILISATION = 25  # points above what this training's own work explains
+QUIET_SHARE = 0.15  # of an iteration; NVML cannot resolve a shorter stage
 COPIES = ("NumpyToTensor", "TensorToNumpy", "to device")
 COMPUTE = (
     phases.INFERENCE, phases.LEARN_FORWARD, phases.LEARN_LOSS, phases.LEARN_BACKWARD,
@@ -45,10 +47,14 @@ class GpuUse:
     name: str
     processes: list[str]
     busy: float | None  # an upper bound, as gaps inside a span count; None without CUDA events
+    backlogged: float  # summed over the processes, so above 1 where they queue for it
     busy_during: dict[str, float]  # by stage
     idle_mostly_in: tuple[str, float] | None  # a stage, and its share of the idle time
     utilisation_during: dict[str, float]  # by stage, as NVML reports it, from 0 to 100
     foreign_memory_bytes: float | None  # held by other programs
+    neighbours: list[str]  # processes of this run, but not of this training, that are on it too
+    others_utilisation: float | None  # None unless it has other users, and they compute
+    tensor_bytes: dict[str, float]  # by stage; a lower bound of their peak
     throttled_by: list[str]
 
 
@@ -58,6 +64,10 @@ def is_copy(path: CallPath) -> bool:
 
 def is_compute(path: CallPath) -> bool:
     return path[-1].phase in COMPUTE and not paths.passes_through(path[:-1], *COMPUTE)
+
+
+def during(stage: str, test: Callable[[CallPath], object]) -> Callable[[CallPath], object]:
+    return lambda path: paths.stage_of(path) == stage and test(path)
 
 
 def device_time(
@@ -99,16 +109,32 @@ def on_gpu(budget: Budget) -> list[Process]:
     return [process for process in budget.training.trainers if _devices(process)]
 
 
-def _devices(process: Process) -> set[str]:
-    """UUIDs without their prefix; for a torch too old to tell, the device's name."""
-    facts = [each for each in process.models.values() if each["device"].startswith("cuda")]
-    return {each.get("uuid", "").removeprefix("GPU-") or each["device"] for each in facts}
+def _devices(process: Process) -> dict[str, str]:
+    """By stage: UUIDs without their prefix; for a torch too old to tell, the device's name."""
+    return {
+        paths.STAGE_OF_PHASE.get(phase, phase): str(each.get("uuid", "")).removeprefix("GPU-")
+        or each["device"]
+        for phase, each in process.models.items()
+        if each["device"].startswith("cuda")
+    }
+
+
+def _neighbours(run: Run, budget: Budget, node: str, device: str) -> list[str]:
+    first, last = budget.intervals.starts[0], budget.intervals.ends[-1]
+    return [
+        process.name
+        for process in run.processes
+        if process.node == node
+        and device in _devices(process).values()
+        and process not in budget.training.trainers
+        and any(lane.edges[0] < last and first < lane.edges[-1] for lane in process.lanes)
+    ]
 
 
 def gpu_uses(run: Run, budget: Budget) -> list[GpuUse]:
     users = defaultdict(list)
     for process in on_gpu(budget):
-        for device in _devices(process):
+        for device in dict.fromkeys(_devices(process).values()):
             users[process.node, device].append(process)
     known = {
         (node.name, gpu.uuid.removeprefix("GPU-")): gpu for node in run.nodes for gpu in node.gpus
@@ -117,27 +143,43 @@ def gpu_uses(run: Run, budget: Budget) -> list[GpuUse]:
     for (node, device), processes in users.items():
         gpu = known.get((node, device))
         name = f"GPU {gpu.index}" if gpu else f"the GPU of {processes[0].name}"
-        uses.append(_use(budget, name + f" on {node}" * (len(run.nodes) > 1), processes, gpu))
+        name += f" on {node}" * (len(run.nodes) > 1)
+        neighbours = _neighbours(run, budget, node, device)
+        uses.append(_use(budget, name, device, processes, neighbours, gpu))
     return uses
 
 
-def _use(budget: Budget, name: str, processes: list[Process], gpu: Gpu | None) -> GpuUse:
-    def working(stage: str | None) -> float | None:
-        def wanted(path: CallPath) -> bool:
-            return (is_compute(path) or is_copy(path)) and stage in (None, paths.stage_of(path))
+def _work(budget: Budget, device: str, processes: list[Process]) -> dict[str, DeviceTime]:
+    """By stage. A process can have its two models on two devices."""
+    work: dict[str, DeviceTime] = defaultdict(DeviceTime)
+    for process in processes:
+        stages = {paths.stage_of(path) for lane in process.lanes for path in lane.paths if path}
+        for stage in (each for each in stages if _devices(process).get(each, device) == device):
+            is_work = during(stage, lambda path: is_compute(path) or is_copy(path))
+            if found := device_time(budget, [process], is_work):
+                work[stage] += found
+    return work
 
-        found = device_time(budget, processes, wanted)
-        return found.device if found else None
 
-    busy = working(None)
+def _use(
+    budget: Budget,
+    name: str,
+    device: str,
+    processes: list[Process],
+    neighbours: list[str],
+    gpu: Gpu | None,
+) -> GpuUse:
+    work = _work(budget, device, processes)
+    busy = min(sum(each.device for each in work.values()) / budget.seconds, 1) if work else None
+    backlogged = sum(each.device - each.starved for each in work.values()) / budget.seconds
     lengths = {stage: budget.in_stage(stage) for stage in set(map(paths.stage_of, budget.mean))}
     lengths = (
         {}
         if busy is None or budget.training.asynchronous
         else {s: n for s, n in lengths.items() if n}
     )
-    during = {stage: min((working(stage) or 0) / seconds, 1) for stage, seconds in lengths.items()}
-    idle = {stage: lengths[stage] * (1 - share) for stage, share in during.items()}
+    shares = {stage: min(work[stage].device / seconds, 1) for stage, seconds in lengths.items()}
+    idle = {stage: lengths[stage] * (1 - share) for stage, share in shares.items()}
     idlest = max(idle, key=idle.__getitem__) if sum(idle.values()) else None
 
     counters = gpu.counters if gpu else {}
@@ -153,16 +195,27 @@ def _use(budget: Budget, name: str, processes: list[Process], gpu: Gpu | None) -
     )
     masks = throttle.within(budget.intervals).astype(int) if throttle else np.zeros(0, int)
     held = foreign.within(budget.intervals) if foreign else ()
+    foreign_bytes = float(np.median(held)) if len(held) else None
+    utilised = {stage: float(each.mean()) for stage, each in readings.items() if len(each)}
+    # In stages that give the GPU no work, any utilisation is someone else's.
+    quiet = [s for s in shares if shares[s] < 0.01 and lengths[s] > QUIET_SHARE * budget.seconds]
+    unexplained = max(
+        (utilised.get(stage, 0) for stage in quiet),
+        default=utilised.get(phases.ITERATION, 0) - 100 * (busy or 0),
+    )
+    is_shared = (foreign_bytes or neighbours) and unexplained >= OTHERS_UTILISATION
     return GpuUse(
         name=name,
         processes=[process.name for process in processes],
-        busy=None if busy is None else min(busy / budget.seconds, 1),
-        busy_during=during,
+        busy=busy,
+        backlogged=backlogged,
+        busy_during=shares,
         idle_mostly_in=(idlest, idle[idlest] / sum(idle.values())) if idlest else None,
-        utilisation_during={
-            stage: float(each.mean()) for stage, each in readings.items() if len(each)
-        },
-        foreign_memory_bytes=float(np.median(held)) if len(held) else None,
+        utilisation_during=utilised,
+        foreign_memory_bytes=foreign_bytes,
+        neighbours=neighbours,
+        others_utilisation=unexplained if is_shared else None,
+        tensor_bytes=_tensor_bytes(device, processes),
         throttled_by=[
             why
             for bits, why in THROTTLE_REASONS.items()
@@ -171,9 +224,21 @@ def _use(budget: Budget, name: str, processes: list[Process], gpu: Gpu | None) -
     )
 
 
+def _tensor_bytes(device: str, processes: list[Process]) -> dict[str, float]:
+    held: dict[str, float] = defaultdict(float)
+    for process in processes:
+        for phase, peak in process.torch_peaks.items():
+            stage = paths.STAGE_OF_PHASE.get(phase, phase)
+            if _devices(process).get(stage) == device:
+                held[stage] += peak
+    return dict(held)
+
+
 def idleness(use: GpuUse) -> str:
     if use.busy is None:
         return f"{use.name} is used, but for how long is unknown"
+    if use.others_utilisation:
+        return f"{use.name} is shared, and this training uses it for at most {use.busy:.0%}"
     text = f"{use.name} is idle for at least {1 - use.busy:.0%} of each iteration"
     if not use.idle_mostly_in:
         return text

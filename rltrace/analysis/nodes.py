@@ -11,6 +11,7 @@ from rltrace.analysis.budget import Budget
 from rltrace.model.run import CallPath, Intervals, Process, Run
 
 IDLE = "idle"
+GAUGES = {"samples": records.SAMPLE_BYTES, "weights": records.WEIGHT_BYTES}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class NodeShare:
     busy: float
     phases: dict[str, float]  # shares of the time, `idle` included
     busy_during: dict[str, float]  # by the stage that the iteration is in
+    sent_bytes: dict[str, float]  # of samples and of weights, by all of them in an iteration
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,15 @@ def _share(
     busy = min(sum(shares.values()), 1.0)
     ranked = {phase: share for phase, share in Counter(shares).most_common() if share}
     return NodeShare(node, dict(Counter(workers.values())), busy, ranked | {IDLE: 1 - busy},
-                     {stage: min(share, 1.0) for stage, share in during.items()})  # fmt: skip
+                     {stage: min(share, 1.0) for stage, share in during.items()},
+                     _sent_bytes(budget, processes))  # fmt: skip
+
+
+def _sent_bytes(budget: Budget, among: list[Process] | None = None) -> dict[str, float]:
+    return {
+        what: float(np.mean(pipeline.gauge(budget.training, gauge, budget.intervals, among)[1]))
+        for what, gauge in GAUGES.items()
+    }
 
 
 def transfers(budget: Budget) -> dict[str, Transfer]:
@@ -89,10 +99,8 @@ def transfers(budget: Budget) -> dict[str, Transfer]:
 
         return budget.spent(moves)
 
-    def size(gauge: str) -> float:
-        return float(np.mean(pipeline.gauge(budget.training, gauge, budget.intervals)[1]))
-
+    sent = _sent_bytes(budget)
     return {
-        "samples": Transfer(seconds(paths.SAMPLING, paths.LEARNING), size(records.SAMPLE_BYTES)),
-        "weights": Transfer(seconds(paths.SYNC), size(records.WEIGHT_BYTES)),
+        "samples": Transfer(seconds(paths.SAMPLING, paths.LEARNING), sent["samples"]),
+        "weights": Transfer(seconds(paths.SYNC), sent["weights"]),
     }

@@ -70,10 +70,13 @@ def limiting(pipeline: list[Stage]) -> Stage:
     return saturated[-1] if saturated else max(pipeline, key=lambda stage: stage.busy)
 
 
-def gauge(training: Training, name: str, intervals: Intervals) -> tuple[Floats, Floats]:
+def gauge(
+    training: Training, name: str, intervals: Intervals, among: list[Process] | None = None
+) -> tuple[Floats, Floats]:
     """The number of readings in each interval, and their sum."""
     readings, values = np.zeros((2, len(intervals)))
-    for _, lane in training.lanes():
+    processes = (training.process, *training.actors) if among is None else among
+    for lane in (lane for process in processes for lane in process.lanes):
         for node, site in enumerate(lane.sites):
             if site.kind == records.GAUGE and site.phase == name:
                 readings += lane.during(lane.calls[:, node], intervals)

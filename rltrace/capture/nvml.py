@@ -46,10 +46,9 @@ class Gpus:
     def _open(self, index: int) -> None:
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            facts = {
-                "name": pynvml.nvmlDeviceGetName(handle),
-                "uuid": pynvml.nvmlDeviceGetUUID(handle),
-            }
+            facts = {"name": "unnamed", "uuid": pynvml.nvmlDeviceGetUUID(handle)}
+            with contextlib.suppress(UnicodeDecodeError):  # Some drivers on WSL give garbage.
+                facts["name"] = pynvml.nvmlDeviceGetName(handle)
         except pynvml.NVMLError as error:
             self._problem(f'GPU {index} cannot be read: NVML says "{error}"')
         else:

@@ -82,8 +82,8 @@ def _training(training: TrainingSummary) -> Iterator[Text]:
         yield Text()
         for node in typical.nodes[: wording.MAX_ROWS]:
             yield _row(f"node {node.node}", "busy", node.busy, "", PLAIN_COLOUR, BOLD)
-            busy = f"; busy {wording.busy_during(node)}" * bool(node.busy_during and node.roles)
-            yield from paragraph(wording.who_is_on(node) + busy, DIM, indent=2)
+            facts = filter(None, (wording.who_is_on(node), wording.work_of(node)))
+            yield from paragraph("; ".join(facts), DIM, indent=2)
         yield from paragraph(wording.transfers(typical))
 
 

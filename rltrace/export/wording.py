@@ -1,7 +1,7 @@
 """What the terminal and the page both say, in the same words."""
 
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from rltrace import phases
 from rltrace.analysis import paths
@@ -161,9 +161,15 @@ def who_is_on(node: NodeShare) -> str:
     return ", ".join(roles) or "nothing"
 
 
-def busy_during(node: NodeShare) -> str:
-    shown = [stage for stage in (paths.SAMPLING, paths.LEARNING) if stage in node.busy_during]
-    return ", ".join(f"{percent(node.busy_during[stage])} in {stage}" for stage in shown)
+def _by_stage(figures: Mapping[str, float], show: Callable[[float], str]) -> str:
+    shown = [stage for stage in (paths.SAMPLING, paths.LEARNING) if stage in figures]
+    return ", ".join(f"{show(figures[stage])} in {stage}" for stage in shown)
+
+
+def work_of(node: NodeShare) -> str:
+    busy = _by_stage(node.busy_during, percent) if node.roles else ""
+    sent = " and ".join(f"{size(n)} of {what}" for what, n in node.sent_bytes.items() if n)
+    return "; ".join(filter(None, (busy and f"busy {busy}", sent and f"sends {sent}")))
 
 
 def transfers(typical: Typical) -> str:
@@ -178,7 +184,12 @@ def gpu_use(typical: Typical) -> Iterator[str]:
     for use in typical.gpus[:MAX_ROWS]:
         throttled = f"; throttled by {' and '.join(use.throttled_by)}" * bool(use.throttled_by)
         text = idleness(use) + throttled
-        yield f"{text[0].upper()}{text[1:]}."
+        busy, held = _by_stage(use.busy_during, percent), _by_stage(use.tensor_bytes, size)
+        yield (
+            f"{text[0].upper()}{text[1:]}."
+            + f" It has work for at most {busy}." * bool(busy)
+            + f" Tensors reach at least {held}." * bool(held)
+        )
 
 
 def caveats(summary: Summary) -> Iterator[str]:

@@ -31,7 +31,7 @@ class DeviceTimer(Stopwatch):
     """For one thread and one device. `cuda` is torch.cuda."""
 
     def __init__(self, lane: Lane, cuda: Any, device: Any) -> None:
-        self._lane, self._cuda, self._device = lane, cuda, device
+        self._lane, self._cuda, self.device = lane, cuda, device
         self.stages: set[str] = set()  # those whose model is on the device
         self._open: dict[Node, _Mark] = {}
         self._pending: list[_Timed] = []
@@ -46,7 +46,7 @@ class DeviceTimer(Stopwatch):
         # The model's device, not the current one: an event there would create a context.
         event, stream = (
             self._cuda.Event(enable_timing=True),
-            self._cuda.current_stream(self._device),
+            self._cuda.current_stream(self.device),
         )
         now = clock()
         event.record(stream)
@@ -71,7 +71,8 @@ class DeviceTimer(Stopwatch):
         """Called at the end of each stage, and now and then."""
         if self._cuda.is_current_stream_capturing():
             return
-        if node.site.kind == records.STAGE and clock() >= self._next_look.get(node, 0):
+        is_on_device = node.site.kind == records.STAGE and node.site.phase in self.stages
+        if is_on_device and clock() >= self._next_look.get(node, 0):
             self._next_look[node] = clock() + MEMORY_EVERY
             self._note_memory(node.site.phase)
         if not self._lane.window or node.site.kind == records.STAGE:
@@ -94,7 +95,7 @@ class DeviceTimer(Stopwatch):
     def _note_memory(self, phase: str) -> None:
         """Resetting torch's peak would change what the user reads, so its rises are credited."""
         stats = (
-            self._cuda.memory_stats_as_nested_dict(self._device)
+            self._cuda.memory_stats_as_nested_dict(self.device)
             .get("allocated_bytes", {})
             .get("all")
         )
@@ -111,16 +112,17 @@ class DeviceTimer(Stopwatch):
         )
 
 
-def watch(stage: str, parameter: Any) -> dict[str, str]:
-    """Time this thread's spans on the parameter's device, and say which device that is."""
+def watch(stage: str, device: Any) -> dict[str, str]:
+    """Time this thread's spans on the device, and say which it is."""
     import torch
 
-    facts = {"device": str(parameter.device)}
-    if parameter.device.type == "cuda" and torch.cuda.is_initialized():
+    facts = {"device": str(device)}
+    if device.type == "cuda" and torch.cuda.is_initialized():
         lane = recorder().lane()
         if not isinstance(lane.stopwatch, DeviceTimer):
-            lane.stopwatch = DeviceTimer(lane, torch.cuda, parameter.device)
-        lane.stopwatch.stages.add(stage)
+            lane.stopwatch = DeviceTimer(lane, torch.cuda, device)
+        if lane.stopwatch.device == device:  # A second device's time is left unknown.
+            lane.stopwatch.stages.add(stage)
         # Indices differ between CUDA, NVML and each process; the UUID does not. From torch 2.5.
-        facts["uuid"] = str(getattr(torch.cuda.get_device_properties(parameter.device), "uuid", ""))
+        facts["uuid"] = str(getattr(torch.cuda.get_device_properties(device), "uuid", ""))
     return facts

@@ -2,15 +2,16 @@
 
 from rltrace import phases
 from rltrace.analysis import advice, gpu, paths
-from rltrace.analysis.findings.evidence import AVOIDABLE_SHARE, Evidence, Finding, Test, without
+from rltrace.analysis.findings.evidence import AVOIDABLE_SHARE, Evidence, Finding, without
 from rltrace.analysis.prediction import layout, learning
-from rltrace.analysis.prediction.layout import ENVS, MINIBATCH, RUNNERS
+from rltrace.analysis.prediction.layout import ENVS, LEARNERS, MINIBATCH, RUNNERS
 from rltrace.analysis.words import duration, percent, size
 
 IDLE_SHARE = 0.5
 LEARNING_SHARE = 0.3  # that makes a GPU that is merely present worth using
 STARVED_SHARE = 0.8
-FOREIGN_UTILISATION = 25  # points above what this training's own work explains
+COPYING = (phases.CONNECTOR, phases.LEARN_BATCH)
+RUNNER_GPUS = "num_gpus_per_env_runner"
 
 
 def _gpus_key(evidence: Evidence) -> str:
@@ -18,7 +19,8 @@ def _gpus_key(evidence: Evidence) -> str:
 
 
 def gpu_idle(evidence: Evidence) -> Finding | None:
-    timed = [use for use in gpu.gpu_uses(evidence.run, evidence.budget) if use.busy is not None]
+    uses = gpu.gpu_uses(evidence.run, evidence.budget)
+    timed = [use for use in uses if use.busy is not None and not use.others_utilisation]
     use = min(timed, key=lambda each: each.busy or 0, default=None)
     if not use or 1 - (use.busy or 0) < IDLE_SHARE:
         return None
@@ -37,11 +39,26 @@ def gpu_idle(evidence: Evidence) -> Finding | None:
 
 
 def gpu_unused(evidence: Evidence) -> Finding | None:
+    return _unused_by_learner(evidence) or _unused_by_runners(evidence)
+
+
+def _unused_by_runners(evidence: Evidence) -> Finding | None:
+    runners = [p for p in evidence.training.trainers if p.role == phases.ENV_RUNNER]
+    devices = {p.models[phases.SAMPLE]["device"] for p in runners if phases.SAMPLE in p.models}
+    if devices != {"cpu"} or not evidence.training.settings.get(RUNNER_GPUS):
+        return None
+    message = "GPUs are reserved for the env runners, but their parameters are on the CPU"
+    facts = ["Unless the env itself uses them, free them."]
+    advised = [advice.unpredicted({RUNNER_GPUS: 0})]
+    return Finding("gpu-unused", message, 1.0, facts, advised, runners[0].name)
+
+
+def _unused_by_learner(evidence: Evidence) -> Finding | None:
     training, run = evidence.training, evidence.run
     learners = [p for p in (training.process, *training.actors) if phases.LEARN in p.models]
     devices = {process.models[phases.LEARN]["device"] for process in learners}
     reserved = training.settings.get(_gpus_key(evidence)) or 0
-    present = run.cluster.get("GPU", 0) or sum(len(node.gpus) for node in run.nodes)
+    present = int(run.cluster.get("GPU", sum(len(node.gpus) for node in run.nodes)))
     share = evidence.share(learning.is_per_update)
     if devices != {"cpu"} or not (reserved or (present and share >= LEARNING_SHARE)):
         return None
@@ -56,16 +73,11 @@ def gpu_unused(evidence: Evidence) -> Finding | None:
         facts.append(
             f"Its layers take {duration(in_layers)} a pass; under 1 ms a GPU gains little."
         )
-        advised = [
-            advice.unpredicted(
-                {_gpus_key(evidence): min(present / max(evidence.before.learners, 1), 1)}
-            )
-        ]
+        # NCCL refuses two learners on one GPU.
+        fewer = {LEARNERS: present} if evidence.before.learners > present else {}
+        (planned,) = advice.planned(run, training, fewer)
+        advised = [advice.unpredicted(planned.set | {_gpus_key(evidence): 1})]
     return Finding("gpu-unused", message, without(share), facts, advised, learners[0].name)
-
-
-def _during(stage: str, test: Test) -> Test:
-    return lambda path: paths.stage_of(path) == stage and test(path)
 
 
 def gpu_launch_bound(evidence: Evidence) -> Finding | None:
@@ -78,10 +90,10 @@ def gpu_launch_bound(evidence: Evidence) -> Finding | None:
         ),
         (paths.SAMPLING, before.envs, {ENVS: 4 * before.envs}),
     ):
-        timed = gpu.device_time(evidence.budget, processes, _during(stage, gpu.is_compute))
-        share = evidence.share(_during(stage, lambda path: paths.phase_of(path) in gpu.COMPUTE))
+        timed = gpu.device_time(evidence.budget, processes, gpu.during(stage, gpu.is_compute))
+        share = evidence.share(gpu.during(stage, lambda path: paths.phase_of(path) in gpu.COMPUTE))
         if timed and timed.starved >= STARVED_SHARE * timed.device and share >= AVOIDABLE_SHARE:
-            key = _gpus_key(evidence) if stage == paths.LEARNING else "num_gpus_per_env_runner"
+            key = _gpus_key(evidence) if stage == paths.LEARNING else RUNNER_GPUS
             return Finding(
                 "gpu-launch-bound",
                 f"in {stage}, batches of {rows:,.0f} rows are too small to gain from the GPU",
@@ -96,15 +108,17 @@ def gpu_launch_bound(evidence: Evidence) -> Finding | None:
 def gpu_transfer(evidence: Evidence) -> Finding | None:
     shares = {}
     for stage in (paths.SAMPLING, paths.LEARNING):
-        copies = _during(stage, gpu.is_copy)
+        copies = gpu.during(stage, gpu.is_copy)
         found = [gpu.device_time(evidence.budget, [p], copies) for p in gpu.on_gpu(evidence.budget)]
         # A copy back also waits for the work before it, which is no cost of copying.
         seconds = max((each.host - each.waiting for each in found if each), default=0)
-        shares[stage] = seconds / evidence.budget.seconds
+        # Loader threads copy off the critical path, unless they set the pace.
+        on_path = evidence.share(gpu.during(stage, lambda path: paths.phase_of(path) in COPYING))
+        shares[stage] = min(seconds / evidence.budget.seconds, on_path)
     stage, share = max(shares.items(), key=lambda item: item[1])
     if share < AVOIDABLE_SHARE:
         return None
-    on_cpu = [advice.unpredicted({"num_gpus_per_env_runner": 0})]
+    on_cpu = [advice.unpredicted({RUNNER_GPUS: 0})]
     aggregators = [advice.unpredicted({"num_aggregator_actors_per_learner": 1})]
     in_sampling = [*evidence.advise({ENVS: 4 * evidence.before.envs}), *on_cpu]
     return Finding(
@@ -119,19 +133,13 @@ def gpu_transfer(evidence: Evidence) -> Finding | None:
 
 def gpu_contended(evidence: Evidence) -> Finding | None:
     for use in gpu.gpu_uses(evidence.run, evidence.budget):
-        # In stages that give the GPU no work, any utilisation is someone else's.
-        quiet = [
-            use.utilisation_during.get(stage, 0)
-            for stage, busy in use.busy_during.items()
-            if busy < 0.01 and evidence.stage_share(stage) > AVOIDABLE_SHARE
-        ]
-        overall = use.utilisation_during.get(phases.ITERATION, 0) - 100 * (use.busy or 0)
-        foreign = max(quiet, default=overall)
-        if use.foreign_memory_bytes and foreign >= FOREIGN_UTILISATION:
-            message = f"another program computes on {use.name}"
-            held = size(use.foreign_memory_bytes)
-            facts = [f"It holds {held}, and keeps the GPU about {foreign:.0f}% utilised."]
-        elif len(use.processes) > 1 and use.busy == 1:
+        if use.others_utilisation:
+            other = use.neighbours[0] if use.neighbours else "another program"
+            message = f"{other} computes on {use.name} too"
+            facts = [f"Others keep the GPU about {use.others_utilisation:.0f}% utilised."]
+            if use.foreign_memory_bytes:
+                facts.append(f"Other programs hold {size(use.foreign_memory_bytes)} of it.")
+        elif len(use.processes) > 1 and use.backlogged >= 1:
             message = f"{len(use.processes)} of this training's processes queue for {use.name}"
             facts = ["Together they need more of its time than there is."]
         else:
@@ -140,8 +148,10 @@ def gpu_contended(evidence: Evidence) -> Finding | None:
             use.throttled_by
         )
         facts.append("Choose a free GPU with CUDA_VISIBLE_DEVICES, or keep rollouts off this one.")
-        shared = evidence.training.settings.get("num_gpus_per_env_runner")
-        advised = [advice.unpredicted({"num_gpus_per_env_runner": 0})] if shared else []
+        shared = evidence.training.settings.get(RUNNER_GPUS)
+        advised = [advice.unpredicted({RUNNER_GPUS: 0})] if shared else []
+        if use.neighbours and 0 < (evidence.training.settings.get(_gpus_key(evidence)) or 0) < 1:
+            advised.append(advice.unpredicted({_gpus_key(evidence): 1}))
         return Finding(
             "gpu-contended", message, without((use.busy or 0) / 2), facts, advised, use.processes[0]
         )

@@ -20,7 +20,7 @@ PREPARE_EVERY_SECONDS = 1
 _policy_names: dict[int, str] = {}
 
 
-def now_and_then(prepare: Callable[[Any], None]) -> Callable[[Call, Untimed], None]:
+def now_and_then(prepare: Callable[[Any], object]) -> Callable[[Call, Untimed], None]:
     """Look the owner over for things to adopt: at once, and again in case it gains some."""
     due: dict[tuple[int, int], float] = {}
 
@@ -130,7 +130,7 @@ def note_model(stage: str, module: Any) -> None:
     parameters = [parameter for model in models for parameter in model.parameters()]
     if not parameters:
         return
-    facts = {**device.watch(stage, parameters[0]), "torch_threads": torch.get_num_threads()}
+    facts = {**device.watch(stage, parameters[0].device), "torch_threads": torch.get_num_threads()}
     if hasattr(os, "sched_getaffinity"):
         facts["cpus"] = len(os.sched_getaffinity(0))
     if not recorder().is_news(("model", stage), facts):

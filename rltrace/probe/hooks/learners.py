@@ -110,7 +110,7 @@ def _describe_optimizer(site: Site, call: Call) -> Site:
     if "ray.rllib" not in sys.modules:
         recorder().note(
             model=phases.LEARN,
-            **device.watch(phases.LEARN, call.owner.param_groups[0]["params"][0]),
+            **device.watch(phases.LEARN, call.owner.param_groups[0]["params"][0].device),
         )
     return site
 
@@ -158,7 +158,8 @@ HOOKS = (
     Hook(f"{IMPALA}:IMPALALearner.update", phases.WAIT, "learner thread", records.POLL),
     Hook(f"{IMPALA}:_LearnerThread.step", phases.WAIT, "batches", records.POLL),
     Hook(f"{IMPALA}:_LearnerThread.enqueue", before=_count_queued),
-    Hook(f"{IMPALA}:_GPULoaderThread._step", phases.WAIT, "batches to load", records.POLL),
+    Hook(f"{IMPALA}:_GPULoaderThread._step", phases.WAIT, "batches to load", records.POLL,
+         before=now_and_then(lambda loader: device.watch(phases.LEARN, loader._device))),
     *(_step(target, phases.LEARN_BATCH, detail="to device", nests=True, rows=0) for target in (
         "ray.rllib.policy.sample_batch:MultiAgentBatch.to_device",
         f"{TORCH_LEARNER}._convert_batch_type",
