@@ -304,7 +304,10 @@ def Compiled():
 def train(name):
     config = globals()[name]()
     algorithm = type(name, (config.algo_class,), {})(config)
-    for _ in range(5 if name in ("Restart", "APPO", "IMPALA") else 3):
+    # Its iterations go by the clock, so several can pass while the aggregator starts.
+    while name == "APPO" and "default_policy" not in algorithm.train().get("learners", {}):
+        pass
+    for _ in range(5 if name in ("Restart", "IMPALA") else 3):
         algorithm.train()
         if name == "Restart" and not algorithm.env_runner_group.num_healthy_remote_workers():
             algorithm.restore_env_runners(algorithm.env_runner_group)
