@@ -105,6 +105,19 @@ def test_close_ups_stay_out_of_the_budget(run):
     assert [i["warmup"] for i in run.training()["iterations"]] == [True, True, *[False] * 8]
 
 
+def test_attach_agrees_with_the_exact_shares_of_the_same_job(tmp_path):
+    with running(tmp_path, *RLTRACE, "run", "-o", "run", SCRIPT, "100000"):
+        runner = read_run(tmp_path / "run").processes[1].pid
+        rltrace("attach", runner, "--duration", "15", "-o", "attached", cwd=tmp_path)
+    exact, sampled = Recording(tmp_path / "run"), Recording(tmp_path / "attached")
+
+    def share(run, phase):
+        return run.total(phase, role="env_runner") / run.total("sample")
+
+    for phase in SAMPLING_PHASES:
+        assert share(sampled, phase) == pytest.approx(share(exact, phase), abs=0.05)
+
+
 @pytest.fixture(scope="module")
 def untraced(tmp_path_factory):
     folder = tmp_path_factory.mktemp("untraced")
@@ -112,9 +125,9 @@ def untraced(tmp_path_factory):
         yield folder, job.pid
 
 
-def test_attach_agrees_with_the_exact_shares(untraced, recorded):
+def test_attach_names_the_hot_line_of_an_untraced_job(untraced):
     folder, pid = untraced
-    result = rltrace("attach", "--job", pid, "--duration", "8", "-o", "attached", cwd=folder)
+    result = rltrace("attach", "--job", pid, "--duration", "3", "-o", "attached", cwd=folder)
     attached = Recording(folder / "attached")
 
     first = next(line for line in result.stdout.splitlines() if str(SCRIPT) in line)
@@ -130,18 +143,6 @@ def test_attach_agrees_with_the_exact_shares(untraced, recorded):
     assert all(
         child.status() != psutil.STATUS_STOPPED for child in psutil.Process(pid).children(True)
     )
-
-    exact = recorded("hot_line.py", "10", options=("--stacks", "--calls", "ENV.STEP", "--torch"))
-    (sampling,) = [
-        each for each in exact.training()["typical"]["stages"] if each["stage"] == "sampling"
-    ]
-    in_runner = [each for each in sampling["phases"] if each["phase"] in SAMPLING_PHASES]
-    assert len(in_runner) == len(SAMPLING_PHASES)
-    for each in in_runner:
-        sampled = attached.total(each["phase"], role="env_runner") / attached.total("sample")
-        assert sampled == pytest.approx(
-            each["seconds"] / sum(e["seconds"] for e in in_runner), abs=0.05
-        )
 
 
 def test_top_and_dump_see_into_a_hung_job(untraced):

@@ -11,7 +11,7 @@ from time import perf_counter_ns as clock
 import psutil
 
 from rltrace import records
-from rltrace.capture import discovery, mirror, monitor, pyspy
+from rltrace.capture import discovery, machine, mirror, monitor, pyspy
 from rltrace.capture.discovery import Actor
 from rltrace.capture.nvml import Gpus
 from rltrace.capture.sampler import Rota, Sampler
@@ -19,7 +19,8 @@ from rltrace.probe import janitor
 from rltrace.probe.job import STEADY_FILE, STOP_FILE
 from rltrace.probe.store import append_note
 
-RUN_RATE, ATTACH_RATE = 50, 100  # samples a second
+# Samples a second. Each takes py-spy about a millisecond, which a small machine cannot spare.
+RUN_RATE_PER_CORE, RUN_RATES, ATTACH_RATE = 5, (10, 50), 100
 MAX_DUMPS_AT_ONCE = 32
 FLAGS = (STEADY_FILE, STOP_FILE)
 
@@ -87,7 +88,10 @@ class Collector:
 
     def observe(self, stacks: bool) -> None:
         """The traced processes that record here."""
-        self._start(Sampler(self.raw, Rota(self.raw), RUN_RATE) if stacks else None)
+        rate = min(
+            max(round(RUN_RATE_PER_CORE * machine.usable_cores()), RUN_RATES[0]), RUN_RATES[1]
+        )
+        self._start(Sampler(self.raw, Rota(self.raw), rate) if stacks else None)
 
     def attach(self, actors: list[Actor]) -> None:
         """Processes that may not be traced at all."""

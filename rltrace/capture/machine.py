@@ -23,6 +23,11 @@ def describe() -> dict[str, Any]:
     }
 
 
+def usable_cores() -> float:
+    facts = describe()
+    return float(min(facts["allowed_cpus"], facts["cpu_quota"] or facts["allowed_cpus"]))
+
+
 def cpu_quota(root: Path, membership: str) -> float | None:
     """The tightest limit, in cores, of this process's cgroups and those above them."""
     quotas = []

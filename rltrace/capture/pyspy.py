@@ -8,35 +8,25 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections import defaultdict
-from collections.abc import Iterator
+import time
 from pathlib import Path
 from time import perf_counter_ns as clock
-from typing import NamedTuple
 
 import psutil
 
+from rltrace.capture.stretches import Stack as Stack
+from rltrace.capture.stretches import Stretch, by_thread
 from rltrace.probe.start import YAMA
 from rltrace.records import Frame
 
 OPTIONS = ("--nonblocking", "--full-filenames")
+RECORD = ("record", "--format", "chrometrace", "--idle", "--threads")
 DUMP_ATTEMPTS = 5  # A stack can change while it is read.
 TIMEOUT_SECONDS = 10
-
-Stack = tuple[Frame, ...]  # outermost first
 
 
 class Failed(Exception):
     """The message gives the cause and the remedy."""
-
-
-class Stretch(NamedTuple):
-    """A time during which every sample of a thread showed the same stack."""
-
-    thread: str
-    start: int
-    length: int
-    stack: Stack
 
 
 # An environment that is not activated has its scripts off PATH.
@@ -79,7 +69,7 @@ def dump(pid: int) -> dict[str, Stack]:
                 )
                 for thread in json.loads(result.stdout)
             }
-    raise Failed(_cause(pid, result.stderr))
+    raise Failed(_cause(pid, result.stderr.decode(errors="replace")))
 
 
 def _thread_name(pid: int, thread_id: int | None, name: str | None) -> str:
@@ -88,72 +78,61 @@ def _thread_name(pid: int, thread_id: int | None, name: str | None) -> str:
 
 class Recording:
     def __init__(self, pid: int, rate: int, seconds: int, output: Path) -> None:
-        self._pid, self._output = pid, output
+        self._pid, self._rate = pid, rate
+        self._output, self._log = output, output.with_suffix(".log")
         arguments = ["--pid", pid, "--rate", rate, "--duration", seconds, "--output", output]
-        self._process = subprocess.Popen(
-            [
-                _program(),
-                "record",
-                "--format",
-                "chrometrace",
-                "--idle",
-                "--threads",
-                *OPTIONS,
-                *map(str, arguments),
-            ],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C is for the script; we end py-spy ourselves.
-        )
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [_program(), *RECORD, *OPTIONS, *map(str, arguments)],
+                env=os.environ | {"RUST_LOG": "warn"},  # It then logs each failed read.
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the script; we end py-spy ourselves.
+            )
 
     def await_start(self) -> None:
         """Its times count from about when it prints its first line."""
         assert self._process.stdout
         self._process.stdout.readline()
-        self._began = clock()
+        self._began, self._epoch = clock(), time.time_ns()
 
     @property
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def finish(self) -> list[Stretch]:
+    def finish(self) -> list[tuple[str, Stretch]]:
+        """Each with its thread's name."""
         self._process.send_signal(signal.SIGINT)  # SIGTERM would lose the file.
+        log = ""
         try:
-            _, errors = self._process.communicate(timeout=TIMEOUT_SECONDS)
-            return list(self._stretches(self._output.read_bytes()))
+            self._process.communicate(timeout=TIMEOUT_SECONDS)
+            log = self._log.read_text(errors="replace")
+            found = by_thread(self._output.read_bytes(), log, self._epoch, 10**9 // self._rate)
         except subprocess.TimeoutExpired:
             self._process.kill()
             raise Failed("py-spy hung, and its samples are lost") from None
         except (OSError, json.JSONDecodeError):
             if not psutil.pid_exists(self._pid):
                 return []
-            raise Failed(_cause(self._pid, errors)) from None
+            raise Failed(_cause(self._pid, log)) from None
         finally:
             self._output.unlink(missing_ok=True)
+            self._log.unlink(missing_ok=True)
+        return [
+            (self._name(label), Stretch(self._began + start, self._began + end, stack))
+            for label, stretches in found.items()
+            for start, end, stack in stretches
+        ]
 
-    def _stretches(self, trace: bytes) -> Iterator[Stretch]:
-        stacks: dict[int, list[Frame]] = defaultdict(list)
-        changed: dict[int, int] = {}
-        for event in json.loads(trace):
-            stack, now = stacks[event["tid"]], self._began + 1000 * event["ts"]
-            since = changed.get(event["tid"], now)
-            if now > since and len(stack) > 1:
-                label = re.match(r"thread \((\d*)[^:]*(?:: (.*))?", stack[0].function)
-                thread_id, name = label.groups() if label else ("", None)
-                thread = _thread_name(self._pid, int(thread_id or 0), name)
-                yield Stretch(thread, since, now - since, tuple(stack[1:]))
-            changed[event["tid"]] = now
-            if event["ph"] == "B":
-                stack.append(
-                    Frame(event["name"], event["args"]["filename"], event["args"]["line"] or 0)
-                )
-            elif stack:
-                stack.pop()
+    def _name(self, label: str) -> str:
+        parts = re.match(r"thread \((\d*)[^:]*(?:: (.*))?", label)
+        thread_id, name = parts.groups() if parts else ("", None)
+        return _thread_name(self._pid, int(thread_id or 0), name)
 
 
-def _cause(pid: int, errors: bytes) -> str:
-    message = errors.decode(errors="replace").strip().partition("\n")[0]
+def _cause(pid: int, log: str) -> str:
+    message = next((line for line in log.splitlines() if line and not line.startswith("[")), "")
     if not re.search("permission denied|not permitted|requires root", message, re.IGNORECASE):
         return f"py-spy could not read process {pid} ({message or 'it ended early'})"
     try:

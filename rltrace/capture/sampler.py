@@ -16,6 +16,7 @@ import psutil
 from rltrace import phases, records
 from rltrace.capture import pyspy
 from rltrace.capture.landmarks import landmarks
+from rltrace.capture.stretches import Stretch
 from rltrace.probe.store import Log, note_if_possible
 
 SEGMENT_SECONDS = 5
@@ -74,12 +75,12 @@ class Sampler:
                 self._fail(str(error))
                 self._stopping.wait(SEGMENT_SECONDS)
 
-    def _store(self, process: str, stretches: list[pyspy.Stretch]) -> None:
-        for stretch in stretches:
-            frames = tuple(self._number("frame", frame) for frame in stretch.stack)
-            thread = self._number("thread", (process, stretch.thread))
+    def _store(self, process: str, stretches: list[tuple[str, Stretch]]) -> None:
+        for name, (start, end, stack) in stretches:
+            frames = tuple(self._number("frame", frame) for frame in stack)
+            thread = self._number("thread", (process, name))
             self._log.append(
-                records.VALUE, thread, stretch.start, self._number("stack", frames), stretch.length
+                records.VALUE, thread, start, self._number("stack", frames), end - start
             )
 
     def _number(self, kind: str, value: tuple[Any, ...]) -> int:
