@@ -74,8 +74,8 @@ UNTIMED = Untimed()
 class Node(Untimed):
     """A site, reached by one chain of callers. `enter` and `exit` are the hot path."""
 
-    __slots__ = ("children", "cpu", "index", "lane", "limit", "parent", "site", "slot", "tallied",
-                 "worst")  # fmt: skip
+    __slots__ = ("calls", "children", "cpu", "index", "lane", "limit", "parent", "site", "slot",
+                 "tallied", "total", "worst")  # fmt: skip
 
     def __init__(self, lane: "Lane", parent: "Node | None", site: Site) -> None:
         self.lane = lane
@@ -84,6 +84,7 @@ class Node(Untimed):
         self.index = len(lane.nodes)
         self.slot = lane.table[self.index * SLOT_FIELDS : (self.index + 1) * SLOT_FIELDS]
         self.children: dict[Site, Node] = {}
+        self.calls = self.total = 0  # as in the slot, which is slower to read
         self.tallied = 0
         self.worst = 0  # since the last tick
         self.limit = FIRST_GRAIN if site.kind in records.FINE_KINDS else 0  # of the fast path
@@ -106,8 +107,8 @@ class Node(Untimed):
         elapsed = end - start
         slot = self.slot
         slot[OPENED] = 0
-        slot[CALLS] += 1
-        slot[TOTAL] += elapsed
+        slot[CALLS] = self.calls = self.calls + 1
+        slot[TOTAL] = self.total = self.total + elapsed
         lane = self.lane
         lane.node = self.parent
         if elapsed > self.worst:
@@ -116,6 +117,10 @@ class Node(Untimed):
                 slot[WORST] = elapsed
         if elapsed >= self.limit or end > lane.alarm:
             lane.guarded(self.finished, start, end)
+
+    def add(self, calls: int, total: int) -> None:
+        self.slot[CALLS] = self.calls = self.calls + calls
+        self.slot[TOTAL] = self.total = self.total + total
 
     def tag(self, value: int) -> None:
         self.slot[TAG] = value
@@ -126,7 +131,7 @@ class Node(Untimed):
             return self
         lane, end = self.lane, clock()
         self.slot[OPENED] = 0
-        self.slot[TOTAL] += end - start
+        self.add(0, end - start)
         lane.node = self.parent
         lane.guarded(lane.log.append, records.CUT, self.index, start, end, self.slot[TAG])
         return UNTIMED
@@ -153,7 +158,7 @@ class Node(Untimed):
                 lane.open_window()
 
     def _stands_out(self, elapsed: int) -> bool:
-        others, their_time = self.slot[CALLS] - 1, self.slot[TOTAL] - elapsed
+        others, their_time = self.calls - 1, self.total - elapsed
         is_outlier = elapsed == self.worst and elapsed * others >= OUTLIER_FACTOR * their_time
         return is_outlier or elapsed >= self.lane.longest_block
 
@@ -266,12 +271,11 @@ class Lane:
 
     def _tally(self, parent: Node, now: int) -> None:
         for node in tuple(parent.children.values()):
-            slot = node.slot
-            opened = slot[OPENED]
-            total = slot[TOTAL] + (now - opened if opened else 0)
-            if total + slot[CALLS] != node.tallied:
-                self.log.append(records.TALLY, node.index, slot[CALLS], total, node.worst)
-                node.tallied = total + slot[CALLS]
+            opened = node.slot[OPENED]
+            total = node.total + (now - opened if opened else 0)
+            if total + node.calls != node.tallied:
+                self.log.append(records.TALLY, node.index, node.calls, total, node.worst)
+                node.tallied = total + node.calls
                 node.worst = 0
                 self._tally(node, now)
 

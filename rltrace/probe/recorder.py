@@ -120,8 +120,7 @@ class Recorder:
         lane = self.lane()
         node = self.node(lane.root, Site(name, kind=records.GAUGE))
         if isinstance(node, Node) and not lane.busy:
-            node.slot[records.CALLS] += 1
-            node.slot[records.TOTAL] += value
+            node.add(1, value)
 
     def detach(self) -> None:
         """Stop touching the files: in a forked child they are the parent's."""

@@ -18,6 +18,14 @@ def is_library(definition: object) -> bool:
     return module.partition(".")[0] in LIBRARIES and ".examples." not in module
 
 
+def attribute(instance: object, name: str) -> Any:
+    """Or None. It runs no `__getattr__`, and avoids `__dict__`, which slows an object for life."""
+    try:
+        return object.__getattribute__(instance, name)
+    except AttributeError:
+        return None
+
+
 def own_method(instance: object, *names: str) -> Callable[..., Any] | None:
     """The first of these methods that the user wrote."""
     methods = (getattr(type(instance), name, None) for name in names)

@@ -8,7 +8,7 @@ from rltrace import phases, records
 from rltrace.probe.hooks.remote import base_names
 from rltrace.probe.lane import Untimed
 from rltrace.probe.patching import adopt
-from rltrace.probe.sources import located, own_method
+from rltrace.probe.sources import attribute, located, own_method
 from rltrace.probe.timing import Call, Hook, contain
 from rltrace.records import Site
 
@@ -17,7 +17,7 @@ METHODS = {"step": phases.ENV_STEP, "reset": phases.ENV_RESET}
 
 def _layers(env: Any) -> Iterator[Any]:
     """The env and its wrappers, innermost first."""
-    inner = getattr(env, "__dict__", {}).get("env")
+    inner = attribute(env, "env")
     if inner is not None and inner is not env:
         yield from _layers(inner)
     yield env

@@ -6,6 +6,7 @@ from typing import Any
 from rltrace import phases, records
 from rltrace.probe.lane import Untimed
 from rltrace.probe.recorder import ancestors, recorder
+from rltrace.probe.sources import attribute
 from rltrace.probe.timing import Call, Function, Hook, wrap
 from rltrace.records import Site
 
@@ -71,9 +72,11 @@ def _identify(actor: Any) -> None:
         )
         recorder().note(**_identity)
     # Neither is known before the constructor has run, and a learner's rank comes later still.
-    state = getattr(actor, "__dict__", {})
-    facts = {"index": state.get("worker_index", state.get("_learner_index"))}
-    if _identity["role"] == phases.ENV_RUNNER and getattr(state.get("config"), "in_evaluation", 0):
+    role = _identity["role"]
+    facts = {
+        "index": attribute(actor, "_learner_index" if role == phases.LEARNER else "worker_index")
+    }
+    if role == phases.ENV_RUNNER and attribute(attribute(actor, "config"), "in_evaluation"):
         facts["role"] = phases.EVAL_RUNNER
     if isinstance(facts["index"], int) and not facts.items() <= _identity.items():
         _identity.update(facts)
