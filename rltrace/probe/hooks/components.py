@@ -3,6 +3,7 @@
 import math
 import os
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,20 +16,23 @@ from rltrace.probe.sources import is_library, located, own_method
 from rltrace.probe.timing import Call, Hook, contain
 from rltrace.records import Site
 
-PREPARE_EVERY_SECONDS = 1
+FIRST_PAUSE, LONGEST_PAUSE = 1, 16  # seconds between looks
 
 _policy_names: dict[int, str] = {}
 
 
 def now_and_then(prepare: Callable[[Any], object]) -> Callable[[Call, Untimed], None]:
     """Look the owner over for things to adopt: at once, and again in case it gains some."""
-    due: dict[tuple[int, int], float] = {}
+    looks: dict[tuple[int, int], tuple[float, float]] = {}
 
     def before(call: Call, _: Untimed) -> None:
         renew_adoptions()
         key, now = (id(call.owner), id(recorder())), time.monotonic()
-        if now >= due.get(key, 0):
-            due[key] = now + PREPARE_EVERY_SECONDS
+        if key not in looks:
+            weakref.finalize(call.owner, looks.pop, key, None)  # Its id may be used again.
+        due, pause = looks.get(key, (0, FIRST_PAUSE))
+        if now >= due:
+            looks[key] = now + pause, min(2 * pause, LONGEST_PAUSE)
             prepare(call.owner)
 
     return before
