@@ -6,15 +6,15 @@ identical processes can differ by a percent for as long as they live.
 """
 
 import os
-import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-ROUNDS, TURNS, STEPS = 8, 60, 200
+from turns import PLAIN, TRACED, Job, answer, take_turns
+
+ROUNDS, WARM_UP_SECONDS, SECONDS, STEPS = 16, 1, 12, 100
 
 
 def cartpole_runner():
@@ -32,36 +32,22 @@ def serve_turns():
         runner.sample(num_timesteps=STEPS)
         seconds = time.perf_counter() - start
         runner.get_metrics()
-        print(seconds, flush=True)
+        answer(seconds, STEPS)
 
 
-def one_round(environment, run):
+def one_round(environment, folder):
     """Traced and the second untraced over the first untraced; and rltrace's own estimate."""
-    script = [__file__, "serve"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    processes = [
-        subprocess.Popen([sys.executable, *command], env=environment, text=True, **pipes)
-        for command in (["-m", "rltrace", "run", "-o", run, *script], script, script)
-    ]
-
-    def take_turns():
-        seconds = {}
-        for process in random.sample(processes, len(processes)):
-            print(file=process.stdin, flush=True)
-            seconds[process] = float(process.stdout.readline())
-        return [seconds[process] for process in processes]
-
-    turns = [take_turns() for _ in range(3 + TURNS)][3:]
-    for process in processes:
-        process.communicate()
+    run = Path(tempfile.mkdtemp(dir=folder))
+    pythons = [*TRACED, "-o", run], PLAIN, PLAIN
+    jobs = [Job([*python, __file__, "serve"], environment, folder) for python in pythons]
+    take_turns(jobs, "", 0.001)  # Builds the runners.
+    take_turns(jobs, "", WARM_UP_SECONDS)
+    traced, plain, control = map(statistics.geometric_mean, take_turns(jobs, "", SECONDS))
+    for job in jobs:
+        job.communicate()
     driver = Recording(run).process("driver")
     estimate = driver["tracing_seconds"] / driver["phases"]["sample"]["seconds"]
-    return *(trimmed_mean([turn[n] / turn[1] for turn in turns]) for n in (0, 2)), estimate
-
-
-def trimmed_mean(ratios):
-    """Without the few turns that something else interrupted. A median would hide the windows."""
-    return statistics.geometric_mean(sorted(ratios)[3:-3])
+    return traced / plain, control / plain, estimate
 
 
 if __name__ == "__main__" and sys.argv[1:] == ["serve"]:
@@ -73,7 +59,7 @@ elif __name__ == "__main__":
     from harness import Recording, offline_environment
 
     with offline_environment() as environment, tempfile.TemporaryDirectory() as folder:
-        rounds = [one_round(environment, Path(folder, str(n))) for n in range(ROUNDS)]
+        rounds = [one_round(environment, folder) for _ in range(ROUNDS)]
     traced, control, estimates = zip(*rounds, strict=True)
     show("sampling one CartPole env: traced / untraced", slowdown(traced))
     show("  untraced / untraced", slowdown(control))

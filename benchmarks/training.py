@@ -1,131 +1,102 @@
-"""How much whole trainings slow down, with the launcher and its samplers counted in.
+"""How much whole trainings slow down, with the launcher and py-spy counted in.
 
-Each job, with all its processes, is stopped and continued in short turns, so that only one runs
-at a time and each sees the same machine. Progress is the env steps made in a job's own turns.
+A profiled and a plain job take turns of one short iteration. The launcher and py-spy run in the
+turns of both, so their CPU time is added, as if the training had waited for all of it.
 """
 
-import contextlib
-import mmap
-import random
-import subprocess
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-BLOCKS, TURNS_PER_BLOCK, TURN_SECONDS = 5, 8, 0.5
-TRACED = [sys.executable, "-m", "rltrace", "run"]
+from turns import PLAIN, TRACED, Job, answer, take_turns
+
+ROUNDS, WARM_UP_SECONDS, SECONDS = 5, 3, 20
 PY_SPY = str(Path(sys.executable).with_name("py-spy"))
-STACKS = {
-    "rltrace --stacks": [*TRACED, "--stacks"],
-    "py-spy record --subprocesses": [PY_SPY, "record", "-s", "-o", "spy.svg", "--", sys.executable],
+
+# The profiler's command, the trainings, and how many rounds tell the figure from its goal.
+CONTESTS = {
+    "rltrace": (TRACED, ("PPO", "APPO", "DQN", "multi-agent"), ROUNDS),
+    "stacks": ([*TRACED, "--stacks"], ("PPO",), ROUNDS),
+    "py-spy": ([PY_SPY, "record", "--subprocesses", "-o", "spy.svg", "--", *PLAIN], ("PPO",), 2),
 }
 
 
-def counter(path):
-    with Path(path).open("r+b") as file:
-        return memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
-
-
-def train(name, path):
-    import gymnasium as gym
-    import ray
+def config_of(name):
     from ray.rllib.algorithms import appo, dqn, ppo
     from ray.rllib.env.multi_agent_env import make_multi_agent
 
-    class Counted(gym.Wrapper):
-        def __init__(self, config):
-            super().__init__(gym.make("CartPole-v1"))
-            self.steps = counter(path)
+    # The CartPole example, with a batch that makes an iteration short.
+    example = ppo.PPOConfig().environment("CartPole-v1").env_runners(num_env_runners=1)
+    example.training(train_batch_size_per_learner=256, num_epochs=4)
+    return {
+        "PPO": lambda: example,
+        "APPO": lambda: appo.APPOConfig().environment("CartPole-v1").env_runners(num_env_runners=1)
+        .training(train_batch_size_per_learner=100).reporting(min_time_s_per_iteration=0.4),
+        "DQN": lambda: dqn.DQNConfig().environment("CartPole-v1")
+        .training(num_steps_sampled_before_learning_starts=50)
+        .reporting(min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=10),
+        "multi-agent": lambda: example
+        .environment(make_multi_agent("CartPole-v1"), env_config={"num_agents": 2})
+        .multi_agent(policies={"a", "b"}, policy_mapping_fn=lambda agent, *_, **__: "ab"[agent])
+        .training(train_batch_size_per_learner=128),
+    }[name]()  # fmt: skip
 
-        def step(self, action):
-            self.steps[0] += 1
-            return super().step(action)
 
-    def short_ppo():
-        # Short iterations, so that a turn holds sampling and learning in their usual proportion.
-        return ppo.PPOConfig().training(train_batch_size_per_learner=256, num_epochs=4)
+def serve_turns():
+    import ray
 
     ray.init(num_cpus=4)
-    config = {
-        "PPO": lambda: short_ppo().environment(Counted).env_runners(num_env_runners=1),
-        "APPO": lambda: appo.APPOConfig().environment(Counted).env_runners(num_env_runners=1),
-        "DQN": lambda: dqn.DQNConfig().environment(Counted)
-        .training(num_steps_sampled_before_learning_starts=50),
-        "multi-agent": lambda: short_ppo().env_runners(num_env_runners=1)
-        .environment(make_multi_agent(Counted), env_config={"num_agents": 2})
-        .multi_agent(policies={"a", "b"}, policy_mapping_fn=lambda agent, *_, **__: "ab"[agent]),
-    }[name]()  # fmt: skip
-    algorithm = config.build_algo()
-    while True:
-        algorithm.train()
+    built, algorithm = None, None
+    for name in map(str.strip, sys.stdin):
+        if name != built:
+            if algorithm:
+                algorithm.stop()
+            built, algorithm = name, config_of(name).build_algo()
+        start, steps = time.perf_counter(), 0
+        while not steps:
+            steps = algorithm.train().get("env_runners", {}).get("num_env_steps_sampled", 0)
+        answer(time.perf_counter() - start, steps)
+    algorithm.stop()
 
 
-class Job:
-    def __init__(self, prefix, name, environment, folder):
-        path = tempfile.mkstemp(dir=folder)[1]
-        Path(path).write_bytes(bytes(8))
-        self.steps = counter(path)
-        quiet = subprocess.DEVNULL
-        command = [*prefix, __file__, "train", name, path]
-        self.root = psutil.Popen(command, env=environment, cwd=folder, stdout=quiet, stderr=quiet)
-        wait_until(lambda: self.steps[0] > 300, 120)
-        time.sleep(6)
-        self.pause()
-
-    def _each(self, action):
-        for process in self.members:
-            with contextlib.suppress(psutil.Error):
-                action(process)
-
-    def pause(self):
-        self.members = [self.root, *self.root.children(recursive=True)]
-        self._each(psutil.Process.suspend)
-
-    def turn(self):
-        self._each(psutil.Process.resume)
-        before, start = self.steps[0], time.perf_counter()
-        time.sleep(TURN_SECONDS)
-        progress = self.steps[0] - before, time.perf_counter() - start
-        self.pause()
-        return progress
-
-    def end(self):
-        self._each(psutil.Process.kill)
+def cpu_seconds_beside(job):
+    """Of the profiler's own process, and of each py-spy that it has started."""
+    spies = [child for child in job.children() if child.name() == "py-spy"]
+    return sum(sum(process.cpu_times()[:4]) for process in (job, *spies))
 
 
-def compare(name, others):
+def compare(jobs, name):
+    """The ratio of time a step, and the share of a core that was used beside the job."""
+    take_turns(jobs, name, 0.001)  # Builds the algorithm.
+    take_turns(jobs, name, WARM_UP_SECONDS)
+    start, used = time.monotonic(), cpu_seconds_beside(jobs[0])
+    profiled, plain = map(statistics.geometric_mean, take_turns(jobs, name, SECONDS))
+    return profiled / plain, (cpu_seconds_beside(jobs[0]) - used) / (time.monotonic() - start)
+
+
+def one_round(profiler, names):
     with offline_environment() as environment, tempfile.TemporaryDirectory() as folder:
-        # A stopped raylet misses its health checks.
-        environment |= {"RAY_health_check_failure_threshold": "1000"}
-        prefixes = {"plain": [sys.executable], **others}
-        jobs = {label: Job(prefix, name, environment, folder) for label, prefix in prefixes.items()}
-        paces = {label: [] for label in jobs}
-        for _ in range(BLOCKS):
-            totals = {label: np.zeros(2) for label in jobs}
-            for _ in range(TURNS_PER_BLOCK):
-                for label in random.sample(list(jobs), len(jobs)):
-                    totals[label] += jobs[label].turn()
-            for label, (steps, seconds) in totals.items():
-                paces[label].append(steps / seconds)
-        for job in jobs.values():
-            job.end()
-    for label in others:
-        show(f"{name}: {label} / untraced", slowdown(list(np.divide(paces["plain"], paces[label]))))
+        jobs = [Job([*each, __file__, "serve"], environment, folder) for each in (profiler, PLAIN)]
+        try:
+            return [compare(jobs, name) for name in names]
+        finally:
+            for job in jobs:
+                job.communicate()
 
 
-if sys.argv[1:2] == ["train"]:
-    train(*sys.argv[2:])
+if sys.argv[1:] == ["serve"]:
+    serve_turns()
 else:
-    import numpy as np
-    import psutil
     from common import show, slowdown
 
     # isort: split
-    from harness import offline_environment, wait_until
+    from harness import offline_environment
 
-    for each in sys.argv[1:] or ("PPO", "APPO", "DQN", "multi-agent", "stacks"):
-        if each == "stacks":
-            compare("PPO", STACKS)
-        else:
-            compare(each, {"rltrace": TRACED, "untraced": [sys.executable]})
+    for contest in sys.argv[1:] or CONTESTS:
+        profiler, names, count = CONTESTS[contest]
+        rounds = [one_round(profiler, names) for _ in range(count)]
+        for name, results in zip(names, zip(*rounds, strict=True), strict=True):
+            show(f"{name}: {contest} / untraced", slowdown(list(map(sum, results))))
+            show("  of that, CPU beside the job", f"{statistics.mean(b for _, b in results):.1%}")
