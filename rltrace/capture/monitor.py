@@ -18,7 +18,8 @@ from rltrace.capture.family import Family
 from rltrace.capture.nvml import Gpus
 from rltrace.probe.store import Log, note_if_possible
 
-FIRST_INTERVAL = 0.2
+FIRST_INTERVAL, SETTLED_INTERVAL = 0.2, 0.5
+SETTLED_AFTER = 150  # samples without a new process
 INTERVAL_DOUBLES_EVERY = 2 << 20  # bytes, so the file grows with the logarithm of the run's length
 
 FAMILY_SCANS = (1, 4, 8, 16, 32, 64, 128)  # in samples since a new process appeared
@@ -55,7 +56,9 @@ class Monitor:
         while True:
             stopping = self._stopping.is_set()
             self._discover()
-            interval = FIRST_INTERVAL * 2 ** (self._log.size / INTERVAL_DOUBLES_EVERY)
+            settled = self._samples_since_news > SETTLED_AFTER
+            interval = SETTLED_INTERVAL if settled else FIRST_INTERVAL
+            interval *= 2 ** (self._log.size / INTERVAL_DOUBLES_EVERY)
             pids = {process.pid: name for name, process in self._alive.items()}
             of_hosts = [
                 (*reading, clock())
