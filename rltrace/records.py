@@ -52,6 +52,7 @@ OFFLOADED = "offloaded"
 GAUGE = "gauge"  # no span: its calls are readings, its time is their sum
 
 FINE_KINDS = (PLAIN, INSPECTED, USER)
+OUTLINE_KINDS = (STAGE, CYCLE)
 
 # Gauges
 QUEUE_DEPTH = "learner queue"

@@ -21,6 +21,7 @@ from rltrace.probe.store import append_note
 
 # Samples a second. Each takes py-spy about a millisecond, which a small machine cannot spare.
 RUN_RATE_PER_CORE, RUN_RATES, ATTACH_RATE = 5, (10, 50), 100
+RUN_SHARE = 0.003  # of the machine
 MAX_DUMPS_AT_ONCE = 32
 FLAGS = (STEADY_FILE, STOP_FILE)
 
@@ -91,7 +92,7 @@ class Collector:
         rate = min(
             max(round(RUN_RATE_PER_CORE * machine.usable_cores()), RUN_RATES[0]), RUN_RATES[1]
         )
-        self._start(Sampler(self.raw, Rota(self.raw), rate) if stacks else None)
+        self._start(Sampler(self.raw, Rota(self.raw), rate, RUN_SHARE) if stacks else None)
 
     def attach(self, actors: list[Actor]) -> None:
         """Processes that may not be traced at all."""
@@ -108,7 +109,7 @@ class Collector:
         def alive() -> dict[str, int]:
             return {name: process.pid for name, process in targets.items() if process.is_running()}
 
-        self._start(Sampler(self.raw, alive, ATTACH_RATE))
+        self._start(Sampler(self.raw, alive, ATTACH_RATE, share=1))
 
     def _start(self, sampler: Sampler | None) -> None:
         self._monitor = monitor.Monitor(self.raw)

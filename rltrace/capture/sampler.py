@@ -17,6 +17,7 @@ from rltrace import phases, records
 from rltrace.capture import pyspy
 from rltrace.capture.landmarks import landmarks
 from rltrace.capture.stretches import Stretch
+from rltrace.capture.thrift import Thrift
 from rltrace.probe.store import Log, note_if_possible
 
 SEGMENT_SECONDS = 5
@@ -28,9 +29,15 @@ WORK = {phases.ITERATION, phases.SAMPLE, phases.LEARN, phases.LEARN_BATCH, phase
 Targets = dict[str, int]  # pids, by the name of the process's directory
 
 
+def _seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 class Sampler:
-    def __init__(self, raw: Path, choose: Callable[[], Targets], rate: int) -> None:
-        self._choose, self._rate = choose, rate
+    def __init__(self, raw: Path, choose: Callable[[], Targets], rate: int, share: float) -> None:
+        """It pauses between segments so as to take no more than this share of the machine."""
+        self._choose, self._rate, self._share = choose, rate, share
         self._directory = raw / f"{records.STACKS_PREFIX}{os.getpid()}"
         self._directory.mkdir()
         self._log = Log(
@@ -51,13 +58,15 @@ class Sampler:
         self._thread.join()
 
     def _run(self) -> None:
+        thrift = Thrift(self._share, _seconds_of_children, SEGMENT_SECONDS)
         with tempfile.TemporaryDirectory(prefix="rltrace-") as scratch:
             while not self._stopping.is_set():
-                self._segment(Path(scratch))
-                doublings = (self._log.size + self._noted_bytes) // PAUSE_DOUBLES_EVERY
-                self._stopping.wait(SEGMENT_SECONDS * (2**doublings - 1))
+                if self._segment(Path(scratch)):
+                    doublings = (self._log.size + self._noted_bytes) // PAUSE_DOUBLES_EVERY
+                    self._stopping.wait(max(SEGMENT_SECONDS * (2**doublings - 1), thrift.pause()))
 
-    def _segment(self, scratch: Path) -> None:
+    def _segment(self, scratch: Path) -> bool:
+        """Whether there was anyone to sample."""
         recordings = {}
         try:
             for name, pid in self._choose().items():
@@ -74,6 +83,7 @@ class Sampler:
             except pyspy.Failed as error:
                 self._fail(str(error))
                 self._stopping.wait(SEGMENT_SECONDS)
+        return bool(recordings)
 
     def _store(self, process: str, stretches: list[tuple[str, Stretch]]) -> None:
         for name, (start, end, stack) in stretches:

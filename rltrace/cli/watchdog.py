@@ -15,9 +15,10 @@ from rltrace.analysis import activity
 from rltrace.analysis.collapse import Collapser
 from rltrace.analysis.findings import stuck
 from rltrace.analysis.words import duration
-from rltrace.capture import launcher, machine
+from rltrace.capture import launcher
 from rltrace.capture.discovery import Actor
 from rltrace.capture.landmarks import landmarks
+from rltrace.capture.thrift import Thrift
 from rltrace.cli import results
 from rltrace.cli.jobs import Machines
 from rltrace.errors import UserError
@@ -27,19 +28,17 @@ from rltrace.model.read import read_run
 from rltrace.model.run import Run, Training
 
 SHORTEST_PAUSE = 3
-SHARE_OF_MACHINE = 0.0005  # that the looks may take
+SHARE_OF_MACHINE = 0.0005
 MAX_NAMED = 8
 
 
 def watch(directory: Path, script: launcher.Script, tensorboard: bool) -> None:
     """Until the script ends."""
-    watchdog, board, pause = _Watchdog(), Board(), float(SHORTEST_PAUSE)
-    allowed_cores = SHARE_OF_MACHINE * machine.usable_cores()
-    while script.still_runs(pause):
-        began = time.thread_time()
+    watchdog, board = _Watchdog(), Board()
+    thrift = Thrift(SHARE_OF_MACHINE, time.thread_time, pause_step=1)
+    while script.still_runs(max(SHORTEST_PAUSE, thrift.pause())):
         with contextlib.suppress(UserError, OSError):  # The disk may be back by the next look.
             run = read_run(directory)
-            pause = max(SHORTEST_PAUSE, (time.thread_time() - began) / allowed_cores)
             watchdog.look_at(run)
             if tensorboard:
                 board.update(run)

@@ -169,9 +169,10 @@ class CoarseNode(Node):
     __slots__ = ()
 
     def enter(self) -> int:
-        start = clock()
-        self.lane.guarded(self.beginning, start)
-        self.lane.node = self
+        start, lane = clock(), self.lane
+        if start - lane.ticked >= lane.grain or self.site.kind in records.OUTLINE_KINDS:
+            lane.guarded(self.beginning, start)
+        lane.node = self
         self.slot[TAG] = 0
         self.slot[OPENED] = start
         return start
@@ -196,7 +197,7 @@ class CoarseNode(Node):
             lane.log.append(records.SPAN, self.index, start, end, tag)
         if lane.inspecting and (self.parent is lane.root or self.site.kind == records.CYCLE):
             lane.close_window(end)
-        if lane.stopwatch and self.site.kind in (records.STAGE, records.CYCLE):
+        if lane.stopwatch and self.site.kind in records.OUTLINE_KINDS:
             lane.on_stopwatch(lane.stopwatch.catch_up, self)
         self._tick_at_edge(end)
 

@@ -105,7 +105,7 @@ class Recorder:
 
     def node(self, parent: Node, site: Site) -> Untimed:
         lane = parent.lane
-        outline = site.kind in (records.CYCLE, records.STAGE)
+        outline = site.kind in records.OUTLINE_KINDS
         if site not in parent.children and (
             len(lane.nodes) >= records.MAX_NODES - (0 if outline else NODES_FOR_OUTLINES)
             or (site not in self._sites and len(self._sites) >= MAX_SITES)
