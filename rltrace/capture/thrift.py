@@ -14,7 +14,7 @@ class Thrift:
         self._began, self._spent_before, self._longest = time.monotonic(), spent(), -pause_step
 
     def pause(self) -> float:
-        """Until the work is within its share. Pauses grow by steps, so a short run is seen whole."""
+        """Until the work is within its share; but growing by steps, so a short run is seen."""
         self._longest += self._step
         due = self._began + (self._spent() - self._spent_before) / self._cores
         return min(max(due - time.monotonic(), 0), self._longest)
