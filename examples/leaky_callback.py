@@ -16,7 +16,7 @@ class Highlights(RLlibCallback):
         self.frames.append(np.ones((200, 300), np.float32))
 
     def on_sample_end(self, **kwargs):
-        self.best = max(self.frames, key=np.median)
+        self.best = max(self.frames, key=lambda frame: np.histogram(frame)[0].min())
 
 
 config = (

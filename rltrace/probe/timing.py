@@ -12,7 +12,7 @@ from rltrace import records
 from rltrace.probe.forwarding import Function as Function
 from rltrace.probe.forwarding import Template
 from rltrace.probe.lane import UNTIMED, Node, Untimed
-from rltrace.probe.recorder import Recorder, recorder, this_thread
+from rltrace.probe.recorder import Recorder, recorder, this_thread  # noqa: F401 (FAST uses them)
 from rltrace.records import Site
 
 MAX_KEYS = 50_000
@@ -154,6 +154,8 @@ def hide_frame(error: BaseException) -> None:
         error.__traceback__ = error.__traceback__.tb_next
 
 
+timing = sys.modules[__name__]
+
 # For calls on every step: one dictionary lookup finds the node.
 # `rltrace.span` sends it to actors by value, so all that it names must pickle.
 FAST = Template(
@@ -172,9 +174,8 @@ FAST = Template(
     finally:
         node.exit(start)
     """,
-    {"__name__": __name__, "timing": sys.modules[__name__], "Recorder": Recorder, "Call": Call,
-     "this_thread": this_thread},
-)  # fmt: skip
+    globals(),
+)
 
 
 def _general(function: Function, timer: Timer) -> Function:
