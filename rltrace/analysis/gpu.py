@@ -154,7 +154,7 @@ def _work(budget: Budget, device: str, processes: list[Process]) -> dict[str, De
     work: dict[str, DeviceTime] = defaultdict(DeviceTime)
     for process in processes:
         stages = {paths.stage_of(path) for lane in process.lanes for path in lane.paths if path}
-        for stage in (each for each in stages if _devices(process).get(each, device) == device):
+        for stage in stages - {each for each, on in _devices(process).items() if on != device}:
             is_work = during(stage, lambda path: is_compute(path) or is_copy(path))
             if found := device_time(budget, [process], is_work):
                 work[stage] += found

@@ -89,10 +89,7 @@ class Collector:
 
     def observe(self, stacks: bool) -> None:
         """The traced processes that record here."""
-        rate = min(
-            max(round(RUN_RATE_PER_CORE * machine.usable_cores()), RUN_RATES[0]), RUN_RATES[1]
-        )
-        self._start(Sampler(self.raw, Rota(self.raw), rate, RUN_SHARE) if stacks else None)
+        self._start(Sampler(self.raw, Rota(self.raw), _run_rate(), RUN_SHARE) if stacks else None)
 
     def attach(self, actors: list[Actor]) -> None:
         """Processes that may not be traced at all."""
@@ -128,6 +125,11 @@ class Collector:
     def clean_up(self) -> None:
         if janitor.is_scratch(self.raw.parent):
             shutil.rmtree(self.raw.parent, ignore_errors=True)
+
+
+def _run_rate() -> int:
+    least, most = RUN_RATES
+    return min(max(round(RUN_RATE_PER_CORE * machine.usable_cores()), least), most)
 
 
 def raise_flags(raw: Path, flags: list[str]) -> list[str]:
