@@ -158,6 +158,24 @@ def test_processes_killed_at_random_moments(tmp_path):
         assert run.total(f"child {number}", "calls") in (count, count + 1)
 
 
+@pytest.mark.slow
+def test_timing_a_models_layers_does_not_hang_a_later_fork(tmp_path):
+    run = survives(tmp_path, """
+        import signal, torch
+        from rltrace.probe.layers import seconds_by_rows
+        torch.set_num_threads(1)
+        model = torch.nn.Linear(256, 256)
+        torch.set_num_threads(2)
+        seconds_by_rows([model], (256,))
+        if not os.fork():
+            signal.alarm(20)
+            seconds_by_rows([model], (256,)), model(torch.ones(1024, 256)), work()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)  # fmt: skip
+    assert run.total("work", "calls") == 100
+
+
 def test_a_jump_of_the_wall_clock(tmp_path):
     library = tmp_path / "jump.so"
     subprocess.run(

@@ -6,6 +6,7 @@ numbers, and nothing is written to.
 
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
@@ -14,11 +15,20 @@ REPEATS = 3
 SECONDS_PER_SIZE = 0.01  # A size that takes longer is the last.
 
 
-def seconds_by_rows(
-    models: list[Any], observation_shape: tuple[int, ...]
-) -> list[tuple[int, float]]:
+Timings = list[tuple[int, float]]
+
+
+def seconds_by_rows(models: list[Any], observation_shape: tuple[int, ...]) -> Timings:
+    """On a thread of its own. Large batches start OpenMP's workers, which belong to the calling
+    thread and do not survive a fork: a child that then used them would hang."""
+    with ThreadPoolExecutor(1, "rltrace layers") as thread:
+        return thread.submit(_seconds_by_rows, models, observation_shape).result()
+
+
+def _seconds_by_rows(models: list[Any], observation_shape: tuple[int, ...]) -> Timings:
     import torch
 
+    torch.get_num_threads()  # Applies the process's setting to this thread.
     timings = []
     with torch.no_grad():
         for rows in ROWS:
