@@ -1,24 +1,20 @@
 """trace.json.gz: Chrome's trace format, as Perfetto reads it."""
 
-import gzip
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
-import orjson
 
 from rltrace import records
 from rltrace.analysis import gpu, overview, samples
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.collapse import Collapser
 from rltrace.export import slices, stack_events
+from rltrace.export.trace_file import Encoded, Event, encode_slices, write_events
 from rltrace.model.run import Lane, Process, Run, Series
 
-Event = dict[str, Any]
-
-EVENTS_PER_WRITE = 20_000
 MAX_POINTS = 1000  # on one track of counters or sums
 MAX_POINTS_OF_A_KIND = 15_000  # on the same track of all processes
 MEGABYTE = 1e6
@@ -41,18 +37,10 @@ RUNNING_TOTALS = (records.PROCESS_CPU, records.NODE_CPU)
 
 
 def write_trace(run: Run, budgets: list[Budget], file: IO[bytes], all_frames: bool = False) -> None:
-    events = _events(run, budgets, all_frames)
-    with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as out:
-        out.write(b'{"traceEvents":[')
-        separator = b""
-        while batch := list(itertools.islice(events, EVENTS_PER_WRITE)):
-            out.write(separator)
-            out.write(memoryview(orjson.dumps(batch, option=orjson.OPT_SERIALIZE_NUMPY))[1:-1])
-            separator = b","
-        out.write(b"]}")
+    write_events(_events(run, budgets, all_frames), file)
 
 
-def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event]:
+def _events(run: Run, budgets: list[Budget], all_frames: bool) -> Iterator[Event | Encoded]:
     pids, tids = _pids(run), itertools.count(1)
     shown = {lane: slices.visible_spans(lane) for p in run.processes for lane in p.lanes}
     shown = slices.within_limit(shown, slices.MAX_SPANS)
@@ -144,7 +132,7 @@ def _complete_arrows(shown: Mapping[Lane, slices.Spans]) -> set[int]:
 
 def _spans(
     lane: Lane, spans: slices.Spans, arrows: set[int], pid: int, tid: int
-) -> Iterator[Event]:
+) -> Iterator[Event | Encoded]:
     templates = [
         _template(lane, node) | {"pid": pid, "tid": tid} for node in range(len(lane.sites))
     ]
@@ -153,13 +141,7 @@ def _spans(
         straddling = slices.straddlers(spans["start"], spans["end"])
     special = straddling | spans["open"] | (spans["tag"] != 0)
     plain = spans[~special]
-    for begin in range(0, len(plain), EVENTS_PER_WRITE):
-        part = plain[begin : begin + EVENTS_PER_WRITE]
-        starts, lengths = _times(part["start"], part["end"])
-        for node, ts, dur in zip(
-            part["node"].tolist(), starts.tolist(), lengths.tolist(), strict=True
-        ):
-            yield {**templates[node], "ts": ts, "dur": dur}
+    yield from encode_slices(templates, plain["node"], *_times(plain["start"], plain["end"]))
 
     for index in np.flatnonzero(special):
         node, start, end, tag, _, is_open = spans[index].item()

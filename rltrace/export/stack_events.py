@@ -2,15 +2,14 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from rltrace.analysis.collapse import Collapser, Origin, origin, path_of, phase_frame
+from rltrace.export.trace_file import Event
 from rltrace.model.run import CloseUp, SampledThread
 from rltrace.records import Frame
 
-Event = dict[str, Any]
 Slice = tuple[str, float, float, Frame]  # track, start, end
 
 
