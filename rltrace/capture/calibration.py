@@ -1,6 +1,10 @@
-"""Measures what one span costs on this machine."""
+"""Measures what one span costs on this machine.
 
-import json
+In a real loop a span costs several times what it does in a tight one, because the step before it
+has pushed its code and data out of the core's caches. So such work runs before each call here.
+"""
+
+import pprint
 import statistics
 from time import perf_counter_ns as clock
 
@@ -8,18 +12,24 @@ from rltrace import records
 from rltrace.probe.recorder import Recorder
 from rltrace.probe.timing import Function, Hook, wrap
 
-REPEATS = 300
-_DISTRACTION = [{"key": str(n), "values": [n / 7] * 4} for n in range(40)]
+WARM_UP_CALLS, REPEATS = 50, 40
+CACHE_BYTES = 4 << 20  # more than any core has to itself
+
+# What a span loads into the caches pushes out as much of the step's, which must be loaded again.
+LOADS_PER_SPAN = 2
 
 
 def span_cost() -> int:
-    """In nanoseconds. Other work runs between calls: in a real loop the caches are never warm."""
+    """In nanoseconds."""
+    source, target = bytearray(b"x") * CACHE_BYTES, bytearray(CACHE_BYTES)
+    nested = [{"key": str(n), "values": (n / 7, {n})} for n in range(4)]
 
     def plain(first: int, second: int) -> None:
         pass
 
     def time_once(function: Function) -> int:
-        json.loads(json.dumps(_DISTRACTION))
+        pprint.pformat(nested, width=10)
+        target[:] = source
         start = clock()
         function(1, second=2)
         return clock() - start
@@ -30,8 +40,9 @@ def span_cost() -> int:
         lane.close_window(clock())
         lane.staged = True  # Or a tick would open the next window.
         timed = wrap(plain, Hook("calibration", "calibration", kind=records.PLAIN))
-        return max(
-            0, statistics.median_low(time_once(timed) - time_once(plain) for _ in range(REPEATS))
-        )
+        for _ in range(WARM_UP_CALLS):  # The interpreter specialises code that it has run often.
+            timed(1, second=2)
+        added = statistics.median_low(time_once(timed) - time_once(plain) for _ in range(REPEATS))
+        return LOADS_PER_SPAN * max(0, added)
     finally:
         Recorder.current = previous
