@@ -19,7 +19,7 @@ from rltrace.capture.nvml import Gpus
 from rltrace.probe.store import Log, note_if_possible
 
 FIRST_INTERVAL, SETTLED_INTERVAL = 0.2, 0.5
-SETTLED_AFTER = 150  # samples without a new process
+SETTLED_AFTER = 50  # samples without a new process
 INTERVAL_DOUBLES_EVERY = 2 << 20  # bytes, so the file grows with the logarithm of the run's length
 
 FAMILY_SCANS = (1, 4, 8, 16, 32, 64, 128)  # in samples since a new process appeared
@@ -72,12 +72,12 @@ class Monitor:
             self._stopping.wait(interval)
 
     def _discover(self) -> None:
-        for directory in self._raw.glob(f"{records.PROCESS_PREFIX}*"):
-            if directory.name not in self._seen:
-                self._seen.add(directory.name)
+        for name in self._new_names():
+            self._seen.add(name)
+            if name.startswith(records.PROCESS_PREFIX):
                 self._samples_since_news = 0
                 with contextlib.suppress(psutil.Error):
-                    self._alive[directory.name] = psutil.Process(int(directory.name.split("-")[1]))
+                    self._alive[name] = psutil.Process(int(name.split("-")[1]))
 
         # The process table can be long, so it is read ever more rarely while the job is settled.
         self._samples_since_news += 1
@@ -91,6 +91,12 @@ class Monitor:
                 each for process in self._alive.values() for each in family.cluster(process.pid)
             ]
             self.cluster = found or self.cluster
+
+    def _new_names(self) -> set[str]:
+        try:
+            return set(os.listdir(self._raw)) - self._seen  # noqa: PTH208 (a tenth of the cost)
+        except OSError:  # The directory may be back by the next sample.
+            return set()
 
     def _of_helpers(self, name: str) -> Iterator[Reading]:
         helped = self._helped[name]  # Those that have ended keep their last reading.

@@ -11,7 +11,7 @@ from time import thread_time_ns
 from typing import Protocol
 
 from rltrace import phases, records
-from rltrace.probe.store import Log
+from rltrace.probe.store import Log, slots_in
 from rltrace.records import CALLS, OPENED, ORIGIN, SLOT_FIELDS, TAG, TOTAL, WORST, Site
 
 MILLISECOND = 1_000_000
@@ -22,6 +22,7 @@ FIRST_GRAIN = 5 * MILLISECOND
 GRAIN_DOUBLES_EVERY = 256 << 10
 GRAINS_PER_BLOCK = 20  # A block ends at this age even if no coarse span begins or ends.
 OUTLIER_FACTOR = 10
+ALWAYS = -1  # a limit that every span exceeds
 
 # Coarse spans below the grain come out of an allowance, in bursts so that they stay contiguous.
 BURST_SPANS = 2000
@@ -87,7 +88,7 @@ class Node(Untimed):
         self.calls = self.total = 0  # as in the slot, which is slower to read
         self.tallied = 0
         self.worst = 0  # since the last tick
-        self.limit = FIRST_GRAIN if site.kind in records.FINE_KINDS else 0  # of the fast path
+        self.limit = ALWAYS  # A longer span leaves the hot path.
         self.cpu = 0
         lane.nodes.append(self)
 
@@ -111,11 +112,18 @@ class Node(Untimed):
         slot[TOTAL] = self.total = self.total + elapsed
         lane = self.lane
         lane.node = self.parent
+        if elapsed > self.limit or end > lane.alarm:
+            self._look_closer(start, end)
+
+    def _look_closer(self, start: int, end: int) -> None:
+        elapsed, lane = end - start, self.lane
         if elapsed > self.worst:
             self.worst = elapsed
-            if elapsed > slot[WORST]:
-                slot[WORST] = elapsed
-        if elapsed >= self.limit or end > lane.alarm:
+            if elapsed > self.slot[WORST]:
+                self.slot[WORST] = elapsed
+        if type(self) is Node and elapsed < FIRST_GRAIN and end <= lane.alarm:
+            self.limit = elapsed
+        else:
             lane.guarded(self.finished, start, end)
 
     def add(self, calls: int, total: int) -> None:
@@ -277,8 +285,9 @@ class Lane:
             if total + node.calls != node.tallied:
                 self.log.append(records.TALLY, node.index, node.calls, total, node.worst)
                 node.tallied = total + node.calls
-                node.worst = 0
-                self._tally(node, now)
+                node.worst, node.limit = 0, ALWAYS
+                if node.children:
+                    self._tally(node, now)
 
     def spend_allowance(self, now: int) -> bool:
         if now >= self.next_burst:
@@ -329,6 +338,6 @@ class Lane:
         """Stop touching the file: in a forked child it belongs to the parent."""
         self.log.detach()
         self.stopwatch = None
-        self.table = memoryview(bytearray(self.table)).cast("q")
+        self.table = slots_in(bytearray(self.table))
         for node in self.nodes:
-            node.slot = memoryview(bytearray(node.slot)).cast("q")
+            node.slot = slots_in(bytearray(node.slot))

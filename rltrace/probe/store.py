@@ -32,7 +32,12 @@ def extend(path: Path, size: int) -> mmap.mmap:
 
 def open_table(path: Path | None) -> memoryview:
     """The slots of a new lane; in memory only without a path."""
-    return memoryview(extend(path, TABLE_BYTES) if path else bytearray(TABLE_BYTES)).cast("q")
+    return slots_in(extend(path, TABLE_BYTES) if path else bytearray(TABLE_BYTES))
+
+
+def slots_in(memory: mmap.mmap | bytearray) -> memoryview:
+    """As "n", which is "q" on every machine that Ray runs on, and quicker to store to."""
+    return memoryview(memory).cast("n")  # type: ignore[call-overload, no-any-return]
 
 
 def append_note(path: Path, note: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from rltrace import records
 from rltrace.probe.forwarding import Function as Function
 from rltrace.probe.forwarding import Template
-from rltrace.probe.lane import UNTIMED, Node, Untimed
+from rltrace.probe.lane import UNTIMED, Lane, Node, Untimed
 from rltrace.probe.recorder import Recorder, recorder, this_thread  # noqa: F401 (FAST uses them)
 from rltrace.records import Site
 
@@ -72,9 +72,13 @@ def contain(what: str, action: Callable[..., Any], *args: Any, instead: Any = No
     try:
         return action(*args)
     except Exception as error:
-        # The message is left out: it could quote the user's config.
-        recorder().problem(f"the hook on {what} failed with {type(error).__name__}")
+        _report(what, error)
         return instead
+
+
+def _report(what: str, error: Exception) -> None:
+    # The message is left out: it could quote the user's config.
+    recorder().problem(f"the hook on {what} failed with {type(error).__name__}")
 
 
 class Timer:
@@ -91,23 +95,27 @@ class Timer:
         return Timer, (self.hook,)
 
     def node(self, call: Call) -> Untimed:
-        return (self.hook.phase and contain(self.hook.target, self._find, call)) or UNTIMED
-
-    def _find(self, call: Call) -> Untimed:
-        hook, lane = self.hook, recorder().lane()
-        if lane.busy or (hook.kind == records.INSPECTED and not lane.inspecting):
+        hook = self.hook
+        if not hook.phase:
             return UNTIMED
-        parent = lane.node
-        key = (parent, hook.key(call)) if hook.key else parent
-        node = self.nodes.get(key)
-        if node is None:
-            lane.busy = True
-            try:
-                node = self._create(parent, call)
-            finally:
-                lane.busy = False
-            if len(self.nodes) < MAX_KEYS:
-                self.nodes[key] = node
+        try:
+            lane = recorder().lane()
+            if lane.busy or (hook.kind == records.INSPECTED and not lane.inspecting):
+                return UNTIMED
+            key = (lane.node, hook.key(call)) if hook.key else lane.node
+            return self.nodes.get(key) or self._remember(key, lane, call)
+        except Exception as error:
+            _report(hook.target, error)
+            return UNTIMED
+
+    def _remember(self, key: object, lane: Lane, call: Call) -> Untimed:
+        lane.busy = True
+        try:
+            node = self._create(lane.node, call)
+        finally:
+            lane.busy = False
+        if len(self.nodes) < MAX_KEYS:
+            self.nodes[key] = node
         return node
 
     def _create(self, parent: Node, call: Call) -> Untimed:
