@@ -45,9 +45,21 @@ def one_round(environment, folder):
     traced, plain, control = map(statistics.geometric_mean, take_turns(jobs, "", SECONDS))
     for job in jobs:
         job.communicate()
-    driver = Recording(run).process("driver")
-    estimate = driver["tracing_seconds"] / driver["phases"]["sample"]["seconds"]
-    return traced / plain, control / plain, estimate
+    return traced / plain, control / plain, own_estimate(run)
+
+
+def own_estimate(directory):
+    """What a report would say, over the turns that were measured."""
+    from rltrace.analysis.estimates import cost_column
+    from rltrace.model.read import read_run
+    from rltrace.model.run import Intervals
+
+    run = read_run(directory)
+    lane = run.processes[0].lanes[0]
+    spans = lane.spans_of(lane.nodes(lambda path: path[-1].phase == "sample"))
+    spans = spans[spans["start"] > spans["end"].max() - SECONDS]
+    turns = Intervals(spans["start"], spans["end"])
+    return lane.during(cost_column(run, lane), turns).sum() / turns.seconds.sum()
 
 
 if __name__ == "__main__" and sys.argv[1:] == ["serve"]:
@@ -56,7 +68,7 @@ elif __name__ == "__main__":
     from common import show, slowdown
 
     # isort: split
-    from harness import Recording, offline_environment
+    from harness import offline_environment
 
     with offline_environment() as environment, tempfile.TemporaryDirectory() as folder:
         rounds = [one_round(environment, folder) for _ in range(ROUNDS)]

@@ -1,7 +1,8 @@
 """How much whole trainings slow down, with the launcher and py-spy counted in.
 
 A profiled and a plain job take turns of one short iteration. The launcher and py-spy run in the
-turns of both, so their CPU time is added, as if the training had waited for all of it.
+turns of both, so their CPU time is added, as if the training had waited for all of it. Both jobs
+have one seed, so that they learn alike and do the same work.
 """
 
 import statistics
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from turns import PLAIN, TRACED, Job, answer, take_turns
 
-ROUNDS, WARM_UP_SECONDS, SECONDS = 5, 3, 20
+ROUNDS, WARM_UP_SECONDS, SECONDS = 8, 3, 12
 PY_SPY = str(Path(sys.executable).with_name("py-spy"))
 
 # The profiler's command, the trainings, and how many rounds tell the figure from its goal.
@@ -53,7 +54,7 @@ def serve_turns():
         if name != built:
             if algorithm:
                 algorithm.stop()
-            built, algorithm = name, config_of(name).build_algo()
+            built, algorithm = name, config_of(name).debugging(seed=1).build_algo()
         start, steps = time.perf_counter(), 0
         while not steps:
             steps = algorithm.train().get("env_runners", {}).get("num_env_steps_sampled", 0)

@@ -1,5 +1,6 @@
 """Runs the real command in a sandboxed HOME, and reads back what it wrote."""
 
+import compileall
 import contextlib
 import gzip
 import json
@@ -19,6 +20,9 @@ SCRIPTS = ROOT / "tests" / "scripts"
 EXAMPLES = ROOT / "examples"
 RLTRACE = (sys.executable, "-m", "rltrace")
 TIMEOUT = 600
+
+# As an installation does. Where Python may not cache bytecode, every command would compile it anew.
+compileall.compile_dir(ROOT / "rltrace", quiet=2)
 
 
 @contextlib.contextmanager
