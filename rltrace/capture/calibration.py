@@ -13,7 +13,7 @@ from rltrace.probe.recorder import Recorder
 from rltrace.probe.timing import Function, Hook, wrap
 
 WARM_UP_CALLS, REPEATS = 50, 40
-CACHE_BYTES = 4 << 20  # more than any core has to itself
+CACHE_BYTES = 2 << 20  # Copying this much fills the cache that a core has to itself.
 
 # What a span loads into the caches pushes out as much of the step's, which must be loaded again.
 LOADS_PER_SPAN = 2
@@ -42,7 +42,8 @@ def span_cost() -> int:
         timed = wrap(plain, Hook("calibration", "calibration", kind=records.PLAIN))
         for _ in range(WARM_UP_CALLS):  # The interpreter specialises code that it has run often.
             timed(1, second=2)
-        added = statistics.median_low(time_once(timed) - time_once(plain) for _ in range(REPEATS))
-        return LOADS_PER_SPAN * max(0, added)
+        added = [time_once(timed) - time_once(plain) for _ in range(REPEATS)]
+        # The lower quartile, as the script is starting meanwhile and disturbs many of these.
+        return max(0, round(LOADS_PER_SPAN * statistics.quantiles(added)[0]))
     finally:
         Recorder.current = previous

@@ -121,9 +121,10 @@ class Node(Untimed):
             self.worst = elapsed
             if elapsed > self.slot[WORST]:
                 self.slot[WORST] = elapsed
-        if type(self) is Node and elapsed < FIRST_GRAIN and end <= lane.alarm:
+        is_ordinary = elapsed < FIRST_GRAIN and end <= lane.alarm
+        if is_ordinary and type(self) is Node:
             self.limit = elapsed
-        else:
+        elif not is_ordinary or end >= lane.calm_until or self.site.kind in records.OUTLINE_KINDS:
             lane.guarded(self.finished, start, end)
 
     def add(self, calls: int, total: int) -> None:
@@ -203,6 +204,8 @@ class CoarseNode(Node):
             lane.count_in_window(end)
         elif end - start >= lane.grain or lane.spend_allowance(end):
             lane.log.append(records.SPAN, self.index, start, end, tag)
+        else:
+            lane.calm_until = min(lane.next_burst, lane.ticked + lane.grain)
         if lane.inspecting and (self.parent is lane.root or self.site.kind == records.CYCLE):
             lane.close_window(end)
         if lane.stopwatch and self.site.kind in records.OUTLINE_KINDS:
@@ -222,9 +225,10 @@ class CoarseNode(Node):
 class Lane:
     """Used by one thread at a time. `inspect(on)` switches the hooks that only windows need."""
 
-    __slots__ = ("alarm", "allowance", "busy", "cost", "free_bytes", "grain", "inspect",
-                 "inspecting", "log", "longest_block", "next_burst", "node", "nodes", "root",
-                 "staged", "stopwatch", "table", "ticked", "window", "windows")  # fmt: skip
+    __slots__ = ("alarm", "allowance", "busy", "calm_until", "cost", "free_bytes", "grain",
+                 "inspect", "inspecting", "log", "longest_block", "next_burst", "node", "nodes",
+                 "root", "staged", "stopwatch", "table", "ticked", "window",
+                 "windows")  # fmt: skip
 
     def __init__(self, table: memoryview, log: Log, inspect: Callable[[bool], None]) -> None:
         self.table, self.log, self.inspect = table, log, inspect
@@ -232,6 +236,7 @@ class Lane:
         self.root = self.node = Node(self, None, Site(""))
         self.busy = self.inspecting = self.staged = False
         self.cost = self.free_bytes = self.allowance = self.next_burst = self.ticked = 0
+        self.calm_until = 0  # Before this, a short coarse span is neither kept nor ends a block.
         self.stopwatch: Stopwatch | None = None
         self.windows: dict[Node, tuple[int, float]] = {}
         self.grain = self.longest_block = self.alarm = 0
