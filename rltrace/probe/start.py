@@ -107,8 +107,8 @@ def _time_collections() -> None:
         if event == "stop":
             running[0].exit(running[1])
             running = UNTIMED, 0
-        elif lane := this_thread.lane:  # A collection alone does not make a thread worth recording.
-            node = (not lane.busy and timer.nodes.get(lane.node)) or timer.node(no_call)
+        elif this_thread.lane:  # A collection alone does not make a thread worth recording.
+            node = timer.node(no_call)
             running = node, node.enter()
 
     gc.callbacks.append(on_collection)

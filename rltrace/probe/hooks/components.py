@@ -42,16 +42,18 @@ def pointing_at(*methods: str) -> Callable[[Site, Call], Site]:
     return lambda site, call: located(site, own_method(call.owner, *methods))
 
 
-def _owner_id(call: Call) -> int:
-    return id(call.owner)
+def _policy_name(call: Call) -> str | None:
+    return _policy_names.get(id(call.owner))
 
 
 def per_policy(phase: str, *methods: str) -> Hook:
     def describe(site: Site, call: Call) -> Site | None:
-        name = _policy_names.get(id(call.owner))
+        name = _policy_name(call)
         return None if name is None else pointing_at(*methods)(site._replace(detail=name), call)
 
-    return Hook("policies", phase, kind=records.PLAIN, nests=True, key=_owner_id, describe=describe)
+    return Hook(
+        "policies", phase, kind=records.PLAIN, nests=True, key=_policy_name, describe=describe
+    )
 
 
 def adopt_policies(policies: dict[Any, Any], hooks: dict[str, Hook]) -> None:
@@ -59,6 +61,8 @@ def adopt_policies(policies: dict[Any, Any], hooks: dict[str, Hook]) -> None:
     for name, policy in policies.items():
         adopt_overrides(policy)
         if len(policies) > 1:
+            if id(policy) not in _policy_names:  # Once it is removed, another may get its id.
+                weakref.finalize(policy, _policy_names.pop, id(policy), None)
             _policy_names[id(policy)] = str(name)
             for method, hook in hooks.items():
                 adopt(type(policy), method, hook)
