@@ -92,7 +92,11 @@ class Evidence(Model):
         count = calls.calls / len(self.budget.intervals)
         mean = calls.seconds / max(calls.calls, 1)
         worst = duration(max(calls.max_seconds, mean))
-        return f"{count:,.0f} calls an iteration, {duration(mean)} each, worst {worst}."
+        if not calls.calls:  # One call that outlasts the iterations, or a wait with no count.
+            return f"{duration(calls.seconds / len(self.budget.intervals))} an iteration."
+        figure = f"{count:,.0f}" if count >= 1 else f"{count:.2g}"
+        noun = "call" if figure == "1" else "calls"
+        return f"{figure} {noun} an iteration, {duration(mean)} each, worst {worst}."
 
     def host(self, site: Site) -> Process:
         """The process that spends most time in a site."""
