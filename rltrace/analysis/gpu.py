@@ -9,11 +9,12 @@ import numpy as np
 from rltrace import phases, records
 from rltrace.analysis import overview, paths
 from rltrace.analysis.budget import Budget
-from rltrace.model.run import CallPath, Gpu, Lane, Process, Run
+from rltrace.model.run import CallPath, Floats, Gpu, Intervals, Lane, Process, Run
 
 CAUGHT_UP = 50e-6  # The GPU is no further behind than a launch takes.
 OTHERS_UTILISATION = 25  # points above what this training's own work explains
 QUIET_SHARE = 0.15  # of an iteration; NVML cannot resolve a shorter stage
+THROTTLED_SHARE = 0.2  # of the readings
 COPIES = ("NumpyToTensor", "TensorToNumpy", "to device")
 COMPUTE = (
     phases.INFERENCE, phases.LEARN_FORWARD, phases.LEARN_LOSS, phases.LEARN_BACKWARD,
@@ -172,31 +173,14 @@ def _use(
     work = _work(budget, device, processes)
     busy = min(sum(each.device for each in work.values()) / budget.seconds, 1) if work else None
     backlogged = sum(each.device - each.starved for each in work.values()) / budget.seconds
-    lengths = {stage: budget.in_stage(stage) for stage in set(map(paths.stage_of, budget.mean))}
-    lengths = (
-        {}
-        if busy is None or budget.training.asynchronous
-        else {s: n for s, n in lengths.items() if n}
-    )
+    lengths = {} if busy is None else _stage_lengths(budget)
     shares = {stage: min(work[stage].device / seconds, 1) for stage, seconds in lengths.items()}
     idle = {stage: lengths[stage] * (1 - share) for stage, share in shares.items()}
     idlest = max(idle, key=idle.__getitem__) if sum(idle.values()) else None
 
-    counters = gpu.counters if gpu else {}
-    utilisation, foreign, throttle = (
-        counters.get(c)
-        for c in (records.GPU_UTILISATION, records.GPU_FOREIGN_MEMORY, records.GPU_THROTTLE)
-    )
-    periods = overview.stage_intervals(budget) | {phases.ITERATION: budget.intervals}
-    readings = (
-        {stage: utilisation.within(times) for stage, times in periods.items()}
-        if utilisation
-        else {}
-    )
-    masks = throttle.within(budget.intervals).astype(int) if throttle else np.zeros(0, int)
-    held = foreign.within(budget.intervals) if foreign else ()
+    utilised = _utilisation_by_stage(budget, gpu)
+    held = _readings(gpu, records.GPU_FOREIGN_MEMORY, budget.intervals)
     foreign_bytes = float(np.median(held)) if len(held) else None
-    utilised = {stage: float(each.mean()) for stage, each in readings.items() if len(each)}
     # In stages that give the GPU no work, any utilisation is someone else's.
     quiet = [s for s in shares if shares[s] < 0.01 and lengths[s] > QUIET_SHARE * budget.seconds]
     unexplained = max(
@@ -216,12 +200,37 @@ def _use(
         neighbours=neighbours,
         others_utilisation=unexplained if is_shared else None,
         tensor_bytes=_tensor_bytes(device, processes),
-        throttled_by=[
-            why
-            for bits, why in THROTTLE_REASONS.items()
-            if len(masks) and np.mean(masks & bits > 0) > 0.2
-        ],
+        throttled_by=_throttle_reasons(budget, gpu),
     )
+
+
+def _stage_lengths(budget: Budget) -> dict[str, float]:
+    """Empty for an asynchronous algorithm, whose stages overlap."""
+    stages = () if budget.training.asynchronous else set(map(paths.stage_of, budget.mean))
+    return {stage: seconds for stage in stages if (seconds := budget.in_stage(stage))}
+
+
+def _readings(gpu: Gpu | None, counter: str, intervals: Intervals) -> Floats:
+    series = gpu.counters.get(counter) if gpu else None
+    return series.within(intervals) if series else np.zeros(0)
+
+
+def _utilisation_by_stage(budget: Budget, gpu: Gpu | None) -> dict[str, float]:
+    periods = overview.stage_intervals(budget) | {phases.ITERATION: budget.intervals}
+    return {
+        stage: float(readings.mean())
+        for stage, times in periods.items()
+        if len(readings := _readings(gpu, records.GPU_UTILISATION, times))
+    }
+
+
+def _throttle_reasons(budget: Budget, gpu: Gpu | None) -> list[str]:
+    masks = _readings(gpu, records.GPU_THROTTLE, budget.intervals).astype(int)
+    return [
+        why
+        for bits, why in THROTTLE_REASONS.items()
+        if len(masks) and np.mean(masks & bits > 0) > THROTTLED_SHARE
+    ]
 
 
 def _tensor_bytes(device: str, processes: list[Process]) -> dict[str, float]:

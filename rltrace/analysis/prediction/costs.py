@@ -11,7 +11,7 @@ from rltrace.analysis import estimates, paths, totals
 from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.critical_path import busy_column, ratio
-from rltrace.model.run import CallPath, Intervals, Lane, Process
+from rltrace.model.run import CallPath, Floats, Intervals, Lane, Process
 
 ENV, INFERENCE, OWN_CODE, PER_ENV, BATCHED, LOOP = range(6)
 
@@ -67,6 +67,10 @@ def in_env(path: CallPath) -> bool:
     )
 
 
+def _is_env_call(path: CallPath) -> bool:
+    return in_env(path) and not in_env(path[:-1])
+
+
 def _kind(path: CallPath) -> int:
     if in_env(path):
         return ENV
@@ -110,7 +114,7 @@ def _env_cpu_share(lanes: list[Lane]) -> float:
     """From windows, where each span's CPU time is taken."""
     cpu = wall = 0.0
     for lane in lanes:
-        spans = lane.spans_of(lane.nodes(lambda path: in_env(path) and not in_env(path[:-1])))
+        spans = lane.spans_of(lane.nodes(_is_env_call))
         spans = spans[~np.isnan(spans["cpu"])]
         cpu += np.minimum(spans["cpu"], spans["end"] - spans["start"]).sum()
         wall += (spans["end"] - spans["start"]).sum()
@@ -126,39 +130,26 @@ def sampling_costs(
     def sampling(path: CallPath) -> bool:
         return in_sample(path) and training.owns(path)
 
-    seconds, sped_up = np.zeros((2, LOOP + 1))
-    for lane in lanes:
-        own = lane.during(lane.own, intervals).sum(axis=0)
-        for node in lane.nodes(sampling):
-            seconds[_kind(lane.paths[node])] += own[node]
-            sped_up[_kind(lane.paths[node])] += own[node] / speed_of(lane.paths[node], faster)
+    seconds, gains = _seconds_by_kind(lanes, sampling, intervals, faster)
     steps = calls_of(budget, paths.SAMPLING, phases.ENV_STEP).calls
     if not steps or not seconds.sum():
         return None
-    gains = ratio(sped_up, seconds)
 
     cpu = max(sum(cpu_in(lane, sampling, intervals) for lane in lanes), 1e-9)
     env_cpu = min(cpu, _env_cpu_share(lanes) * seconds[ENV])
     queued = min(counted(processes, records.PROCESS_RUN_QUEUE, intervals), seconds.sum() - cpu)
-    rest = seconds.sum() - seconds[ENV]
-    seconds[ENV] -= queued * env_cpu / cpu
-    seconds[ENV + 1 :] *= max(1 - queued * (1 - env_cpu / cpu) / max(rest, 1e-9), 0.01)
+    seconds = _without_queueing(seconds, queued, env_cpu / cpu)
     other_cpu_share = min((cpu - env_cpu) / max(seconds[ENV + 1 :].sum(), 1e-9), 1)
 
     helper_cpu = counted(processes, records.HELPER_CPU, intervals)
     helper_queued = counted(processes, records.HELPER_RUN_QUEUE, intervals)
-    if env_processes := [p for p in training.trainers if p.role == phases.ENV]:
-        env_lanes = [lane for process in env_processes for lane in process.lanes]
-        seconds[ENV] = totals.during(
-            env_lanes, intervals, lambda p: in_env(p) and not in_env(p[:-1])
-        ).seconds
+    if env_lanes := [lane for p in training.trainers if p.role == phases.ENV for lane in p.lanes]:
+        seconds[ENV] = totals.during(env_lanes, intervals, _is_env_call).seconds
         gains[ENV] = 1 / faster.get(phases.ENV_STEP, 1)
         env_cpu, helper_cpu = sum(cpu_in(lane, in_env, intervals) for lane in env_lanes), 0
     seconds[ENV] = max(seconds[ENV] - helper_queued, min(seconds[ENV], env_cpu + helper_cpu), 0)
     if training.remote_runners:  # In the algorithm's process, other threads have other work.
-        main_threads = sum(lane.during(lane.cpu, intervals).sum() for lane in lanes)
-        all_threads = counted(processes, records.PROCESS_CPU, intervals)
-        helper_cpu += max(all_threads - (1 + RAYS_THREADS) * main_threads, 0)
+        helper_cpu += _cpu_of_envs_threads(processes, intervals)
 
     seconds *= gains
     batched = _batched_share(budget) * seconds[LOOP]
@@ -178,6 +169,34 @@ def sampling_costs(
         multi_agent=bool(training.settings.get("is_multi_agent")),
         steps_per_episode=steps / max(calls_of(budget, paths.SAMPLING, phases.ENV_RESET).calls, 1),
     )
+
+
+def _seconds_by_kind(
+    lanes: list[Lane],
+    wanted: Callable[[CallPath], object],
+    intervals: Intervals,
+    faster: Mapping[str, float],
+) -> tuple[Floats, Floats]:
+    """And the share of each that would be left, were those phases faster."""
+    seconds, sped_up = np.zeros((2, LOOP + 1))
+    for lane in lanes:
+        own = lane.during(lane.own, intervals).sum(axis=0)
+        for node in lane.nodes(wanted):
+            seconds[_kind(lane.paths[node])] += own[node]
+            sped_up[_kind(lane.paths[node])] += own[node] / speed_of(lane.paths[node], faster)
+    return seconds, ratio(sped_up, seconds)
+
+
+def _without_queueing(seconds: Floats, queued: float, envs_share_of_cpu: float) -> Floats:
+    """The wait for a core falls on the env and on the rest in proportion to their CPU time."""
+    env, rest = seconds[ENV], seconds[ENV + 1 :]
+    left = max(1 - queued * (1 - envs_share_of_cpu) / max(rest.sum(), 1e-9), 0.01)
+    return np.append(env - queued * envs_share_of_cpu, rest * left)
+
+
+def _cpu_of_envs_threads(runners: list[Process], intervals: Intervals) -> float:
+    recorded = sum(lane.during(lane.cpu, intervals).sum() for p in runners for lane in p.lanes)
+    return max(counted(runners, records.PROCESS_CPU, intervals) - (1 + RAYS_THREADS) * recorded, 0)
 
 
 def _batched_share(budget: Budget) -> float:
