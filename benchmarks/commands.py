@@ -12,6 +12,7 @@ from pathlib import Path
 from common import megabytes, show
 
 # isort: split
+from browsing import open_in_browser
 from harness import (
     EXAMPLES,
     RLTRACE,
@@ -88,6 +89,7 @@ def on_a_run(label, folder, *arguments):
         show("  view, until it serves", f"{time.perf_counter() - start:.2f} s")
         view.terminate()
     show("  run directory", f"{megabytes(run.directory):.1f} MB")
+    open_in_browser(run.directory)
     return run
 
 

@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import time
 from pathlib import Path
 
 from scipy.special import stdtrit
@@ -12,6 +13,12 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 
 def show(what, figure):
     print(f"{what:58}{figure}", flush=True)
+
+
+def timed(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
 
 
 def slowdown(ratios):

@@ -6,39 +6,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import megabytes, show
+from common import megabytes, show, timed
 
 # isort: split
+from browsing import open_in_browser
 from harness import rltrace as command
-from perfetto_ui import chromium, perfetto_in
 from synthetic import run_directory, take_turns
 
 import rltrace
 from rltrace.capture import mirror
 
 PULL_EVERY_SECONDS = 2
-
-
-def timed(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-def open_in_browser(directory):
-    with chromium() as browser, perfetto_in(browser) as ui:
-        show(
-            "  the trace opens in Perfetto",
-            f"{timed(lambda: ui.open(directory / 'trace.json.gz')):.1f} s",
-        )
-        assert ui.import_errors() == []
-        page = browser.new_page()
-
-        def open_page():
-            page.goto((directory / "report.html").as_uri())
-            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
-
-        show("  the page opens", f"{timed(open_page):.1f} s")
 
 
 def collect_and_merge(folder, runners, iterations=10):
