@@ -6,9 +6,10 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from rltrace.analysis import paths
+from rltrace.analysis import crowding, paths
 from rltrace.analysis.budget import Budget
 from rltrace.analysis.prediction.learning import update_count
+from rltrace.model.run import Run
 
 CONFIDENCE = 0.95
 SMALLEST_CHANGE = 0.03  # Iterations of one run agree better than two identical runs do.
@@ -36,10 +37,16 @@ class Comparison:
     changes_learning: bool
     phases: dict[str, PhaseChange]  # largest change first
     settings: dict[str, tuple[Any, Any]]
+    outside_cores: tuple[float, float]  # what other programs took from each run
+
+    @property
+    def is_fair(self) -> bool:
+        return abs(self.outside_cores[0] - self.outside_cores[1]) < crowding.NOTICEABLE_CORES
 
 
-def compare(before: Budget, after: Budget) -> Comparison:
+def compare(first: tuple[Run, Budget], second: tuple[Run, Budget]) -> Comparison:
     """Both must have a typical iteration with env steps."""
+    before, after = first[1], second[1]
     speedup = after.steps_per_second / before.steps_per_second
     margin = _margin(before, after)
     steps = [float(each.useful_steps[each.typical].mean()) for each in (before, after)]
@@ -71,6 +78,7 @@ def compare(before: Budget, after: Budget) -> Comparison:
             for key in sorted({*was, *now})
             if was.get(key) != now.get(key)
         },
+        outside_cores=(crowding.outside_cores(*first), crowding.outside_cores(*second)),
     )
 
 

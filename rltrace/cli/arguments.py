@@ -13,6 +13,7 @@ from typing import Any
 
 import click
 
+from rltrace import phases
 from rltrace.errors import UserError
 
 RUNS = Path("rltrace-runs")
@@ -60,6 +61,11 @@ class Amount(click.FloatRange):
         return amount
 
 
+class Percentage(Amount):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(str(value).removesuffix("%"), param, ctx)
+
+
 def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
     settings = {}
     for assignment in assignments:
@@ -68,13 +74,18 @@ def parse_settings(assignments: Iterable[str]) -> dict[str, Any]:
             raise UserError(
                 f"{assignment!r} is no setting; write KEY=VALUE, as in num_env_runners=4"
             )
-        name, dot, member = key.partition(".")
-        # What follows a dot, or takes a factor, may be the user's own spelling.
-        is_setting = dot or not re.fullmatch(r"[\d.e+-]+[x×]", text, re.IGNORECASE)
-        settings[name.lower().replace("-", "_") + dot + member if is_setting else key] = _value(
-            text
-        )
+        settings[_spelled(key, text)] = _value(text)
     return settings
+
+
+def _spelled(key: str, value: str) -> str:
+    """As rltrace or RLlib spells it. A span's name, and what follows a dot, are the user's own."""
+    if key.lower() in phases.BUILT_IN:
+        return key.lower()
+    if re.fullmatch(r"[\d.e+-]+[x×]", value, re.IGNORECASE):
+        return key
+    name, dot, member = key.partition(".")
+    return name.lower().replace("-", "_") + dot + member
 
 
 def _value(text: str) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from rltrace.cli.arguments import Amount, find_run, json_option, training_option
+from rltrace.cli.arguments import Percentage, find_run, json_option, training_option
 from rltrace.errors import UserError
 
 
@@ -13,7 +13,7 @@ from rltrace.errors import UserError
 @click.argument("before", type=click.Path(path_type=Path))
 @click.argument("after", type=click.Path(path_type=Path))
 @click.option(
-    "--fail-if-slower", "tolerance", type=Amount(0, 100), metavar="PERCENT",
+    "--fail-if-slower", "tolerance", type=Percentage(0, 100), metavar="PERCENT",
     help="Exit with 1 if throughput fell beyond noise, and by more than this.",
 )  # fmt: skip
 @training_option
@@ -31,11 +31,11 @@ def compare(
     from rltrace.cli import results
     from rltrace.export import verdicts
 
-    budgets = [results.one_training(find_run(each), training)[1] for each in (before, after)]
-    for directory, budget in zip((before, after), budgets, strict=True):
+    trained = [results.one_training(find_run(each), training) for each in (before, after)]
+    for directory, (_, budget) in zip((before, after), trained, strict=True):
         if not budget.steps_per_second:
             raise UserError(f"{directory} learned from no env steps; `rltrace report` may say why")
-    found = comparison.compare(*budgets)
+    found = comparison.compare(*trained)
     if as_json:
         results.print_json(found)
     else:

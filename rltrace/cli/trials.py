@@ -117,7 +117,7 @@ def _try(program: launcher.Program, directory: Path, settings: Settings, deadlin
 def optimize(program: launcher.Program, directory: Path, seconds: float) -> None:
     began = time.monotonic()
     deadline = began + seconds - SECONDS_TO_END
-    baseline = best = _try(program, directory / "baseline", {}, deadline)
+    baseline = _try(program, directory / "baseline", {}, deadline)
     if not baseline.model:
         raise UserError(
             f"the script gave no measurement: {baseline.failure}; "
@@ -125,48 +125,82 @@ def optimize(program: launcher.Program, directory: Path, seconds: float) -> None
             + (", or raise --seconds" if "time" in baseline.failure else "")
         )
     trial_seconds = time.monotonic() - began
-    click.echo(f"baseline: {number(baseline.model.budget.steps_per_second)} steps/s", err=True)
+    _announce(baseline)
 
-    tried = [baseline]
+    def attempt(name: str, settings: Settings) -> Trial:
+        limit = min(deadline, time.monotonic() + PATIENCE * trial_seconds)
+        return _try(program, directory / name, settings, limit)
+
+    trials: list[Trial] = []
     with contextlib.suppress(KeyboardInterrupt):  # What has been measured so far still stands.
-        while (
-            best.model and len(tried) <= MAX_TRIALS and deadline - time.monotonic() > trial_seconds
-        ):
-            settings = candidates.next_to_try(
-                baseline.model, best.model, best.settings, [t.settings for t in tried]
-            )
-            if settings is None:
+        while deadline - time.monotonic() > trial_seconds:
+            if baseline.name == "baseline" and _was_crowded(trials):
+                _announce(again := attempt("baseline-again", {}))
+                if not again.model:
+                    break
+                baseline, trials = again, [_judged(trial, again) for trial in trials]
+            elif (settings := _next_settings(baseline, trials)) is not None:
+                trials.append(_judged(attempt(f"trial-{len(trials) + 1}", settings), baseline))
+                _announce(trials[-1])
+            else:
                 break
-            limit = min(deadline, time.monotonic() + PATIENCE * trial_seconds)
-            trial = _judged(
-                _try(program, directory / f"trial-{len(tried)}", settings, limit), baseline.model
-            )
-            outcome = trial.failure or f"{factor(trial.speedup)}"
-            click.echo(f"{trial.name}: {verdicts.assignments(settings)}: {outcome}", err=True)
-            tried.append(trial)
-            if not trial.failure and trial.speedup > candidates.BETTER_BY * best.speedup:
-                best = trial
+    _conclude(directory, baseline, trials)
 
-    trials = [
+
+def _best(baseline: Trial, trials: list[Trial]) -> Trial:
+    best = baseline
+    for trial in trials:
+        if not trial.failure and trial.speedup > candidates.BETTER_BY * best.speedup:
+            best = trial
+    return best
+
+
+def _next_settings(baseline: Trial, trials: list[Trial]) -> Settings | None:
+    best, tried = _best(baseline, trials), [trial.settings for trial in (baseline, *trials)]
+    if not baseline.model or not best.model or len(trials) >= MAX_TRIALS:
+        return None
+    return candidates.next_to_try(baseline.model, best.model, best.settings, tried)
+
+
+def _was_crowded(trials: list[Trial]) -> bool:
+    """Whether other programs took more from the baseline than from a trial, which flatters that."""
+    found = filter(None, (trial.against_baseline for trial in trials))
+    return any(not each.is_fair and each.outside_cores[0] > each.outside_cores[1] for each in found)
+
+
+def _announce(trial: Trial) -> None:
+    if trial.settings:
+        outcome = (
+            f"{verdicts.assignments(trial.settings)}: {trial.failure or factor(trial.speedup)}"
+        )
+    elif trial.model:
+        outcome = f"{number(trial.model.budget.steps_per_second)} steps/s"
+    else:
+        outcome = trial.failure
+    click.echo(f"{trial.name}: {outcome}", err=True)
+
+
+def _conclude(directory: Path, baseline: Trial, trials: list[Trial]) -> None:
+    best = _best(baseline, trials)
+    rows = [
         {
             "run": t.name,
             "set": t.settings,
             "speedup": None if t.failure else t.speedup,
             "failure": t.failure or None,
         }
-        for t in tried[1:]
+        for t in trials
     ]
     (directory / BEST).write_bytes(
-        outputs.as_json({"set": best.settings, "speedup": best.speedup, "trials": trials})
+        outputs.as_json({"set": best.settings, "speedup": best.speedup, "trials": rows})
     )
-    results.print_lines(
-        verdicts.winner(best.settings, best.against_baseline, directory, best.name, len(trials))
-    )
+    runs = directory / baseline.name, directory / best.name
+    results.print_lines(verdicts.winner(best.settings, best.against_baseline, runs, len(trials)))
 
 
-def _judged(trial: Trial, baseline: Model) -> Trial:
-    if not trial.model:
+def _judged(trial: Trial, baseline: Trial) -> Trial:
+    if not trial.model or not baseline.model:
         return trial
-    found = compare(baseline.budget, trial.model.budget)
+    found = compare(*((model.run, model.budget) for model in (baseline.model, trial.model)))
     failure = "it changes the updates per env step" if found.changes_learning else ""
     return Trial(trial.name, trial.settings, trial.model, failure, found)

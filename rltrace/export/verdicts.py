@@ -68,10 +68,11 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
     yield Text(f"{gain(found.speedup, found.low, found.high)} with {assignments(wishes)}", BOLD)
     yield Text(f"From {number(pace)} to about {number(pace * found.speedup)} steps/s.")
     if found.doubts:
-        yield from paragraph(f"The range allows for this: {'; '.join(found.doubts)}.", DIM)
+        yield from paragraph(f"The range is wider because {'; '.join(found.doubts)}.", DIM)
     if found.changes_learning:
         yield Text(CHANGES_LEARNING, ALERT)
-    if wishes.keys() == {layout.CORES} and (filled := search.best(model, **wishes)):
+    only_more_cores = wishes.keys() == {layout.CORES} and wishes[layout.CORES] > model.before.cores
+    if only_more_cores and (filled := search.best(model, **wishes)):
         more = model.predict(filled)
         if more.speedup > WORTHWHILE * found.speedup:
             yield from paragraph(
@@ -82,12 +83,24 @@ def prediction(found: Prediction, model: Model, wishes: Mapping[str, Any]) -> It
         yield Text()
         yield from _code(found.set, 4)
         yield Text()
+        if found.set.keys() - wishes.keys():
+            yield Text(
+                "The added settings keep learning as it is, or let Ray start every actor.", DIM
+            )
         yield Text(f"Check it:  {model.run.command.checking(found.set)}", DIM)
 
 
 def _change(found: "Comparison") -> str:
     before, after = map(number, found.steps_per_second)
     return f"{gain(found.speedup, found.low, found.high)}: from {before} to {after} steps/s"
+
+
+def _unfairness(found: "Comparison") -> Iterator[Text]:
+    if not found.is_fair:
+        taken = "{:.1f} cores from the first run and {:.1f}".format(*found.outside_cores)
+        yield from paragraph(
+            f"Other programs took {taken} from the second; repeat both on a quiet machine.", ALERT
+        )
 
 
 def comparison(found: "Comparison") -> Iterator[Text]:
@@ -99,35 +112,41 @@ def comparison(found: "Comparison") -> Iterator[Text]:
         yield from paragraph(
             f"That is {'beyond' if found.significant else 'within'} the noise of {counts}."
         )
+    yield from _unfairness(found)
     if found.changes_learning:
         rates = "from {:.3g} to {:.3g}".format(*found.updates_per_step)
         yield from paragraph(
             f"Updates per env step went {rates}, so the runs do not learn alike.", ALERT
         )
     yield Text()
-    yield Text(f"{'for the same env steps':24}{'before':>10}{'after':>10}{'change':>11}", DIM)
-    whole = sum(each.before for each in found.phases.values())
-    for phase, each in list(found.phases.items())[:MAX_PHASES]:
-        if abs(each.change) >= 0.001 * whole:
-            change = ("+" if each.change > 0 else "-") + duration(abs(each.change))
-            row = f"{phase[:23]:24}{duration(each.before):>10}{duration(each.after):>10}"
-            yield Text.assemble(row, (f"{change:>11}", "red" if each.change > 0 else "green"))
-    yield Text()
+    yield from _changed_phases(found)
     for key, (was, now) in found.settings.items():
         yield Text(f"{key}: {was} -> {now}")
     if not found.settings:
         yield Text("No recorded setting differs.")
 
 
+def _changed_phases(found: "Comparison") -> Iterator[Text]:
+    least = 0.001 * sum(each.before for each in found.phases.values())
+    changed = [(phase, each) for phase, each in found.phases.items() if abs(each.change) >= least]
+    if not changed:
+        return
+    yield Text(f"{'for the same env steps':24}{'before':>10}{'after':>10}{'change':>11}", DIM)
+    for phase, each in changed[:MAX_PHASES]:
+        change = ("+" if each.change > 0 else "-") + duration(abs(each.change))
+        row = f"{phase[:23]:24}{duration(each.before):>10}{duration(each.after):>10}"
+        yield Text.assemble(row, (f"{change:>11}", "red" if each.change > 0 else "green"))
+    yield Text()
+
+
 def winner(
     settings: Mapping[str, Any],
     measured: "Comparison | None",
-    directory: Path,
-    name: str,
+    runs: tuple[Path, Path],
     trials: int,
 ) -> Iterator[Text]:
     yield Text()
-    baseline = shlex.quote(str(directory / "baseline"))
+    baseline, best = (shlex.quote(str(run)) for run in runs)
     if not measured:
         tried = (
             "None of the trials was clearly faster"
@@ -138,7 +157,8 @@ def winner(
         yield Text(f"See what takes the time:  rltrace report {baseline}")
         return
     yield Text(f"Measured {_change(measured)}", BOLD)
+    yield from _unfairness(measured)
     yield Text()
     yield from _code(settings, 4)
     yield Text()
-    yield Text(f"Details:  rltrace compare {baseline} {shlex.quote(str(directory / name))}", DIM)
+    yield Text(f"Details:  rltrace compare {baseline} {best}", DIM)

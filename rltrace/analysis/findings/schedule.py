@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from rltrace import phases, records
-from rltrace.analysis import advice, paths, pipeline, totals
+from rltrace.analysis import advice, crowding, paths, pipeline, totals
 from rltrace.analysis.breakdown import calls_of
 from rltrace.analysis.findings.evidence import MAX_GAIN, Evidence, Finding, name_of, place, without
 from rltrace.analysis.prediction import costs, search
@@ -17,6 +17,7 @@ from rltrace.records import Site
 STRAGGLER_RATIO = 1.5
 STRAGGLER_SHARE = 0.15
 LOST_SHARE = 0.2
+LEARNING_SHARE = 0.1  # Below this, torch's threads are not worth changing.
 QUEUED_SHARE = 0.25
 IDLE_CORES_GAIN = 1.3
 STARVED_SHARE = 0.5
@@ -122,7 +123,7 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
     learner = max(workers, key=lambda p: p.models.get(phases.LEARN, {}).get("torch_threads", 0))
     threads = learner.models.get(phases.LEARN, {}).get("torch_threads", 0)
     learning = evidence.stage_share(paths.LEARNING)
-    too_many_threads = threads > math.ceil(before.cores) and learning >= 0.1
+    too_many_threads = threads > math.ceil(before.cores) and learning >= LEARNING_SHARE
     if share < QUEUED_SHARE and not too_many_threads:
         return None
     facts = [
@@ -145,13 +146,25 @@ def oversubscribed(evidence: Evidence) -> Finding | None:
         if training.trial and key == records.TORCH_THREADS:
             facts.append("Under Tune, make this call in the trial, as in on_algorithm_init.")
         worst, share = learner, max(share, learning * (1 - before.cores / threads))
+    elif (
+        taken := crowding.outside_cores(evidence.run, evidence.budget)
+    ) >= crowding.NOTICEABLE_CORES:
+        message = f"other programs take {taken:.1f} of {counted(before.cores, 'core')}"
+        facts = [
+            f"So {worst.name} waits for a free core {percent(share)} of the time, which inflates "
+            "the figures above. If they need not run, stop them and record again."
+        ]
+        # Threads that share an operation all wait for the one that has no core.
+        is_threaded = threads > 1 and learning >= LEARNING_SHARE and learner is training.process
+        advised = [advice.unpredicted({records.TORCH_THREADS: 1})] * is_threaded
     else:
         message = f"{worst.name} waits for a free core {percent(share)} of the time"
         fewer = search.best(evidence, (RUNNERS,)) if evidence.usable else None
         enough = (
             {RUNNERS: math.ceil(before.cores)} if before.runners > math.ceil(before.cores) else None
         )
-        advised = evidence.advise(fewer or enough, at_least=0.95)
+        is_fewer = fewer and fewer[RUNNERS] < before.runners
+        advised = evidence.advise(fewer if is_fewer else enough, at_least=0.95)
     return Finding("oversubscribed", message, without(share), facts, advised, worst.name)
 
 
