@@ -100,7 +100,10 @@ def _phase_share(
     parts.sort(key=lambda part: -part.seconds)
     gpu_seconds = on_gpu.device if on_gpu and phase in gpu.COMPUTE else None
     # For these, the budget holds only what is left of a call, so a time per call would mislead.
-    if not calls.calls or phase in (phases.LEARN, phases.LEARN_BATCH, phases.WAIT, phases.OTHER):
+    is_remainder = phase in (phases.LEARN, phases.LEARN_BATCH, phases.WAIT, phases.OTHER) or (
+        phase == phases.METRICS and calls.self_seconds < calls.seconds / 2  # It calls callbacks.
+    )
+    if not calls.calls or is_remainder:
         return PhaseShare(phase, seconds, None, None, None, parts, gpu_seconds)
     mean, per_iteration = calls.seconds / calls.calls, calls.calls / len(budget.intervals)
     return PhaseShare(

@@ -65,7 +65,8 @@ def limits_of(model: Model) -> Limits:
     idle = _idle_core_seconds(model.run, budget)
     if overlap and idle is not None and sampling and learning:
         remarks.append(
-            f"Sampling and learning take turns, and cores idle for {duration(idle)} an iteration; "
+            "Sampling and learning take turns, and the cores' idle times add up to "
+            f"{duration(idle)} an iteration; "
             f"overlapping them, as APPO does, can gain at most {factor(overlap)}."
         )
     return Limits(runners, learner, overlap, idle, remarks if budget.steps_per_second else [])

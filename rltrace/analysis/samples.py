@@ -88,7 +88,8 @@ def hot_lines(
             path = path_of(stack)
             phase = paths.phase_of(path) if path else phases.OTHER
             in_phase[process.role, phase] += round(1e6 * seconds)
-            if is_at_work(stack) and (line := users_line(stack)):
+            # py-spy reads without pausing the process; a frame that changed meanwhile has no line.
+            if is_at_work(stack) and (line := users_line(stack)) and line.line:
                 callee = None if stack[-1] == line else stack[-1].function
                 lines[process.role, phase, line][callee] += round(1e6 * seconds)
     found = [

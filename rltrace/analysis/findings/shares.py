@@ -46,7 +46,7 @@ def _slow(
 def slow_env(evidence: Evidence) -> Finding | None:
     remarks = []
     if costs := evidence.sampling:
-        computing = min(costs.env_cpu / max(costs.env, 1e-12), 1)
+        computing = costs.step_cpu_share
         how = "computes" if computing > 0.5 else "mostly waits"
         remarks = [f"It {how}: {percent(computing)} of its time uses a core. {evidence.cpu_use()}"]
     return _slow(evidence, "slow-env", phases.ENV_STEP, LARGE_SHARE, RUNNERS, remarks)

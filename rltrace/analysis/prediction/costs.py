@@ -44,6 +44,7 @@ class SamplingCosts:
 
     by_kind: Sequence[float]
     env_cpu: float  # that of threads and child processes included
+    step_cpu_share: float  # of the time in the env's steps, without its resets
     other_cpu_share: float  # of the time outside the env
     unexplained_cpu: float  # spent on the node outside the job, perhaps by a simulator
     own_module: bool
@@ -82,7 +83,7 @@ def _kind(path: CallPath) -> int:
 
 
 def speed_of(path: CallPath, faster: Mapping[str, float]) -> float:
-    names = {paths.phase_of(path), *(site.phase for site in path)}
+    names = {paths.stage_of(path), paths.phase_of(path), *(site.phase for site in path)}
     return float(np.prod([factor for phase, factor in faster.items() if phase in names]))
 
 
@@ -110,11 +111,15 @@ def cpu_in(lane: Lane, wanted: Callable[[CallPath], object], intervals: Interval
     return float(lane.during(np.cumsum(np.minimum(cpu, part)), intervals).sum())
 
 
-def _env_cpu_share(lanes: list[Lane]) -> float:
+def _is_step_call(path: CallPath) -> bool:
+    return _is_env_call(path) and path[-1].phase != phases.ENV_RESET
+
+
+def _cpu_share(lanes: list[Lane], wanted: Callable[[CallPath], object]) -> float:
     """From windows, where each span's CPU time is taken."""
     cpu = wall = 0.0
     for lane in lanes:
-        spans = lane.spans_of(lane.nodes(_is_env_call))
+        spans = lane.spans_of(lane.nodes(wanted))
         spans = spans[~np.isnan(spans["cpu"])]
         cpu += np.minimum(spans["cpu"], spans["end"] - spans["start"]).sum()
         wall += (spans["end"] - spans["start"]).sum()
@@ -136,7 +141,7 @@ def sampling_costs(
         return None
 
     cpu = max(sum(cpu_in(lane, sampling, intervals) for lane in lanes), 1e-9)
-    env_cpu = min(cpu, _env_cpu_share(lanes) * seconds[ENV])
+    env_cpu = min(cpu, _cpu_share(lanes, _is_env_call) * seconds[ENV])
     queued = min(counted(processes, records.PROCESS_RUN_QUEUE, intervals), seconds.sum() - cpu)
     seconds = _without_queueing(seconds, queued, env_cpu / cpu)
     other_cpu_share = min((cpu - env_cpu) / max(seconds[ENV + 1 :].sum(), 1e-9), 1)
@@ -151,6 +156,12 @@ def sampling_costs(
     if training.remote_runners:  # In the algorithm's process, other threads have other work.
         helper_cpu += _cpu_of_envs_threads(processes, intervals)
 
+    in_steps, in_all = (
+        _cpu_share(env_lanes or lanes, each) for each in (_is_step_call, _is_env_call)
+    )
+    step_cpu = env_cpu * in_steps / max(in_all, 1e-9) + helper_cpu
+    step_cpu_share = min(step_cpu / max(seconds[ENV], 1e-12), 1)
+
     seconds *= gains
     batched = _batched_share(budget) * seconds[LOOP]
     seconds[BATCHED], seconds[LOOP] = batched, seconds[LOOP] - batched
@@ -161,6 +172,7 @@ def sampling_costs(
     return SamplingCosts(
         by_kind=(seconds / steps).tolist(),
         env_cpu=(env_cpu + helper_cpu) * gains[ENV] / steps,
+        step_cpu_share=step_cpu_share,
         other_cpu_share=other_cpu_share,
         unexplained_cpu=max(node_cpu - job_cpu, 0) / steps,
         own_module=any(

@@ -129,6 +129,8 @@ def _factor(text: str) -> float:
 
 
 def _checked(training: Training, key: str, value: Any) -> Any:
+    if key in phases.BUILT_IN:
+        raise NotModelled(f"{key} is a phase, which takes a factor; write it as in {key}=2x")
     if key not in FIELDS:
         known = [*FIELDS, *(f"{phase}=2x" for phase in (phases.ENV_STEP, phases.INFERENCE))]
         near = key not in training.settings and difflib.get_close_matches(key, known, 1, 0.75)

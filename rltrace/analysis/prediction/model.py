@@ -103,7 +103,10 @@ class Model:
             for site in lane.sites
             if site.kind != records.GAUGE
         }
-        seen = (seen | set(map(paths.phase_of, self.budget.mean))) - {""}
+        seen |= {
+            name(path) for path in self.budget.mean for name in (paths.phase_of, paths.stage_of)
+        }
+        seen -= {""}
         for phase in layout.faster.keys() - seen:
             near = difflib.get_close_matches(phase, seen, 1, 0)[0]
             raise NotModelled(f"this run has no phase {phase}; did you mean {near}?")
