@@ -3,9 +3,11 @@
 python tests/stored.py   records them again
 """
 
+import contextlib
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -24,6 +26,8 @@ RUNS = {
         "num_cpus_per_env_runner=0",
         EXAMPLES / "slow_env.py",
     ],
+    "slow-env-crowded": [EXAMPLES / "slow_env.py"],
+    "busy-reset": [SCRIPTS / "faults.py", "BusyReset"],
     "appo": [SCRIPTS / "scenarios.py", "APPO"],
     "tune": ["--iterations", "3", SCRIPTS / "tuned.py"],
 }
@@ -46,8 +50,19 @@ def _without_owner(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
+@contextlib.contextmanager
+def other_programs(count):
+    programs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for program in programs:
+            program.kill(), program.wait()
+
+
 def store(name):
-    with tempfile.TemporaryDirectory() as folder:
+    crowd = other_programs(os.cpu_count() if name.endswith("crowded") else 0)
+    with crowd, tempfile.TemporaryDirectory() as folder:
         raw = record(Path(folder), *RUNS[name]).directory / "raw"
         for file in raw.rglob("*.json*"):
             _anonymise(file)

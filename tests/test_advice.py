@@ -1,11 +1,15 @@
 """Findings, predict and compare, on stored real runs."""
 
 import json
+import re
 
 import pytest
 from harness import rltrace as command
 
 import rltrace
+from rltrace.analysis.prediction.model import Model
+from rltrace.cli import trials
+from rltrace.cli.results import one_training
 
 
 @pytest.fixture
@@ -52,6 +56,44 @@ def test_a_faster_phase_gains_its_share(stored, speedup):
     assert speedup("slow-env", simulator="2x") == pytest.approx(1 / (1 - share / 2), rel=0.01)
 
 
+def test_a_stage_may_be_named_as_the_report_names_it(speedup):
+    assert speedup("slow-env", sampling="2x") == pytest.approx(
+        speedup("slow-env", sample="2x"), 0.03
+    )
+
+
+def test_a_resets_cpu_time_is_not_put_on_the_step(stored):
+    findings = {each.rule: each for each in rltrace.load(stored("busy-reset")).summary.findings}
+    assert "slow-reset" in findings
+    assert re.search(r"It mostly waits: \d(\.\d)?% ", " ".join(findings["slow-env"].evidence))
+
+
+def test_other_programs_are_named_as_the_cause(stored):
+    findings = rltrace.load(stored("slow-env-crowded")).summary.findings
+    (crowded,) = [each for each in findings if each.rule == "oversubscribed"]
+    assert crowded.message.startswith("other programs take")
+    assert not any("num_env_runners" in each.set for each in crowded.advice)
+    assert (
+        "Other programs"
+        in command("compare", stored("slow-env-crowded"), stored("slow-env")).stdout
+    )
+
+
+def test_optimize_measures_a_crowded_baseline_again(stored, tmp_path, monkeypatch):
+    runs = {"baseline": "slow-env-crowded", "baseline-again": "slow-env"}
+
+    def replay(program, directory, settings, deadline):
+        model = Model(*one_training(stored(runs.get(directory.name, "slow-env-4")), None))
+        return trials.Trial(directory.name, settings, model)
+
+    monkeypatch.setattr(trials, "_try", replay)
+    trials.optimize(None, tmp_path, 1000)
+
+    slow, fast = (one_training(stored(name), None)[1] for name in ("slow-env", "slow-env-4"))
+    best = json.loads((tmp_path / "best.json").read_text())
+    assert best["speedup"] == pytest.approx(fast.steps_per_second / slow.steps_per_second)
+
+
 def test_no_change_is_no_gain(speedup):
     for name in ("cartpole", "appo"):
         assert speedup(name, num_env_runners=1) == pytest.approx(1)
@@ -78,6 +120,7 @@ def test_only_a_change_of_learning_is_marked(stored):
         ("cartpole", "num_env_runners=-1", "whole number from 0"),
         ("cartpole", "env.stepp=2x", "did you mean env.step?"),
         ("cartpole", "env.step=0x", "no factor"),
+        ("cartpole", "Env.Step=2", "as in env.step=2x"),
         ("cartpole", "num_env_runners", "write KEY=VALUE"),
         ("tune", "num_env_runners=2", "choose one with --training"),
     ],
@@ -99,8 +142,9 @@ def test_values_may_be_typed_loosely(stored):
     [("slow-env-4", "slow-env", 1), ("slow-env", "slow-env-4", 0), ("slow-env", "slow-env", 0)],
 )
 def test_only_a_regression_fails(stored, before, after, status):
-    result = command("compare", "--fail-if-slower", "5", stored(before), stored(after))
+    result = command("compare", "--fail-if-slower", "5%", stored(before), stored(after))
     assert result.returncode == status
+    assert "Other programs" not in result.stdout
     assert ("within the noise" in result.stdout) == (before == after)
 
 

@@ -19,7 +19,11 @@ def folder(tmp_path):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
+        ("train.py", "`rltrace run train.py`"),
         ("run", "name a script"),
+        ("run --set num_env_runners 2 train.py", "write KEY=VALUE"),
+        ("attach env runner 1", "in quotes"),
+        ("report .", "a folder of runs; name one, as future"),
         ("run missing.py", "missing.py does not exist"),
         ("run used", "without __main__.py"),
         ("run python train.py", "leave out `python`"),
@@ -44,6 +48,14 @@ def test_is_refused_in_one_line(folder, words, expected):
     assert expected in line
     assert result.returncode == 2
     assert sorted(folder.rglob("*")) == before
+
+
+def test_an_option_after_a_script_that_rejects_it_gets_a_hint(tmp_path):
+    (tmp_path / "train.py").write_text("import argparse; argparse.ArgumentParser().parse_args()")
+    result = rltrace("run", "train.py", "--iterations=3", cwd=tmp_path)
+    assert result.stderr.endswith(
+        "--iterations went to the script; rltrace's options go before it\n"
+    )
 
 
 def test_runs_in_the_same_second_get_their_own_directories(tmp_path):

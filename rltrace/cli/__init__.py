@@ -37,8 +37,11 @@ def main() -> None:
     except UserError as error:
         _fail(str(error))
     except click.UsageError as error:
+        if sys.argv[1].endswith(".py"):
+            _fail(f"name a command first, as in `rltrace run {sys.argv[1]}`")
         command = error.ctx.command_path if error.ctx else "rltrace"
-        _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`")
+        message = error.format_message().rstrip(".")
+        _fail(f"{message}{' See' if message.endswith('?') else '; see'} `{command} --help`")
     except click.Abort:
         sys.exit(INTERRUPTED)
 

@@ -50,6 +50,8 @@ def attach(
     from rltrace.cli import jobs, results
     from rltrace.export import live
 
+    if "runner" in map(str.lower, wanted):
+        raise UserError('put a name with spaces in quotes, as in rltrace attach "env runner 1"')
     pid = job or next((int(word) for word in wanted if word.isdecimal()), None)
     with jobs.Machines() as machines:
         chosen = jobs.choose_job(machines.jobs(), pid)

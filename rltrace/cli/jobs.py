@@ -19,7 +19,7 @@ from rltrace.capture.discovery import Actor, LiveJob
 from rltrace.errors import UserError
 from rltrace.model.read import read_run
 from rltrace.model.run import Run
-from rltrace.phases import ROLES, WORKER
+from rltrace.phases import LEARNER, ROLES, WORKER
 
 Stacks = dict[str, dict[str, pyspy.Stack]]  # by actor, then by thread
 
@@ -150,6 +150,9 @@ def select(actors: list[Actor], wanted: Iterable[str]) -> list[Actor]:
         found = [a for a in actors if a.role in roles or plain(word) in (plain(a.name), str(a.pid))]
         if not found:
             names = ", ".join(actor.name for actor in actors[:8]) + ", ..." * (len(actors) > 8)
-            raise UserError(f"this job has no {word!r}; it has {names}")
+            local = ". With num_learners=0, learning runs in the driver or trial" * (
+                LEARNER in roles
+            )
+            raise UserError(f"this job has no {word!r}; it has {names}{local}")
         chosen += found
     return [actor for actor in actors if actor in chosen or (not chosen and actor.role != WORKER)]

@@ -81,15 +81,25 @@ def tell(lines: Iterable[Text]) -> None:
 def _report(directory: Path, command: Command | None, all_frames: bool) -> Iterator[Text]:
     run, _, summary = build(directory, all_frames)
     if run.refusal:
-        raise UserError(run.refusal)
+        raise UserError(run.refusal if command else _never_trained(run))
     return terminal.report(summary, str(directory), command or run.command)
+
+
+def _never_trained(run: Run) -> str:
+    if run.refusal:
+        return f"{run.directory} was refused before it trained ({run.refusal}); name another run"
+    if run.attached:
+        return f"{run.directory} holds only sampled stacks; record iterations with `rltrace run`"
+    if run.exit_code:
+        return f"{run.directory} failed before an iteration finished; name another run"
+    return f"{run.directory} holds no finished iteration; record a longer run"
 
 
 def one_training(directory: Path, label: str | None) -> tuple[Run, Budget]:
     run = read_run(directory)
     trained = {t.label: t for t in run.trainings if len(t.iterations)}
     if not trained:
-        raise UserError(f"{directory} holds no finished iteration; record a longer run")
+        raise UserError(_never_trained(run))
     matches = [name for name in trained if (label or "").lower() in name.lower()]
     if label in trained or len(matches) == 1:
         return run, budget_of(run, trained[label if label in trained else matches[0]])

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rltrace.capture.launcher import Program
     from rltrace.probe.job import Job
 
+OWN_OPTIONS = ("--iterations", "--set", "--stacks", "--calls", "--torch", "--tensorboard")
+
 
 @click.command(context_settings=PASS_THROUGH, options_metavar="[OPTIONS]")
 @output_option
@@ -62,7 +64,7 @@ def run(
     from rltrace.capture import launcher, signals
     from rltrace.probe.job import Job
 
-    program, settings = launcher.Program(*split_program(words)), parse_settings(assignments)
+    settings, program = parse_settings(assignments), launcher.Program(*split_program(words))
     if calls and calls.lower() in phases.BUILT_IN:
         calls = calls.lower()
     directory = claim_directory(output, program.name)
@@ -95,8 +97,13 @@ def _record(
         watchdog.watch(directory, script, job.tensorboard)
 
     status = launcher.launch(program, job, watch).status
+    from rich.text import Text
+
     from rltrace.cli import results
     from rltrace.model.run import Command
 
     results.show_after_run(directory, Command(job.settings, words), all_frames)
+    options = (word.partition("=")[0] for word in program.arguments)
+    if status > 0 and (own := next((each for each in options if each in OWN_OPTIONS), None)):
+        results.tell([Text(f"rltrace: {own} went to the script; rltrace's options go before it")])
     return status

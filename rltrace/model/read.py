@@ -52,6 +52,8 @@ def read_run(directory: Path) -> Run:
 def _manifest(directory: Path) -> Note:
     manifest = parse_note(read_bytes(directory / records.RAW / records.MANIFEST))
     if not isinstance(manifest.get("format"), int):
+        if inside := sorted(directory.glob(f"*/{records.RAW}/{records.MANIFEST}")):
+            raise UserError(f"{directory} is a folder of runs; name one, as {inside[0].parents[1]}")
         cause = "holds no rltrace run" if directory.exists() else "does not exist"
         raise UserError(f"{directory} {cause}; name the directory that `rltrace run` created")
     if manifest["format"] > records.FORMAT:

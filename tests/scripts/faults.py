@@ -29,12 +29,22 @@ class Stalling(Slow):
         return super().step(action)
 
 
+def compute(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+
+
 class Computing(Slow):
     def step(self, action):
-        until = time.thread_time() + 0.01
-        while time.thread_time() < until:
-            pass
+        compute(0.01)
         return super().step(action)
+
+
+class BusyToReset(Slow):
+    def reset(self, **options):
+        compute(0.2)
+        return super().reset(**options)
 
 
 class Pictures(Slow):
@@ -64,6 +74,10 @@ def quick(runners=0, env=Slow):
 
 def SlowReset():
     return quick(env=SlowToReset), 3
+
+
+def BusyReset():
+    return small_ppo(0, BusyToReset), 4
 
 
 def SlowInference():
