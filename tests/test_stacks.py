@@ -172,7 +172,8 @@ def test_an_unknown_actor_is_refused_with_the_names(untraced):
     result = rltrace("attach", "--job", untraced[1], "learner")
     assert (
         result.stderr
-        == "rltrace: this job has no 'learner'; it has driver, env runner 1, env runner 2\n"
+        == "rltrace: this job has no 'learner'; it has driver, env runner 1, env runner 2. "
+        "With num_learners=0, learning runs in the driver or trial\n"
     )
 
 
