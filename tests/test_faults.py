@@ -159,21 +159,22 @@ def test_processes_killed_at_random_moments(tmp_path):
 
 
 @pytest.mark.slow
-def test_timing_a_models_layers_does_not_hang_a_later_fork(tmp_path):
+def test_sampling_in_a_fork_does_not_hang(tmp_path):
     run = survives(tmp_path, """
         import signal, torch
-        from rltrace.probe.layers import seconds_by_rows
-        torch.set_num_threads(1)
-        model = torch.nn.Linear(256, 256)
+        from ray.rllib.algorithms.ppo import PPOConfig
+        from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
         torch.set_num_threads(2)
-        seconds_by_rows([model], (256,))
+        config = PPOConfig().environment("CartPole-v1")
+        runner = SingleAgentEnvRunner(config=config.rl_module(model_config={"fcnet_hiddens": [64]}))
+        torch.ones(1000, 256) @ torch.ones(256, 256)
         if not os.fork():
             signal.alarm(20)
-            seconds_by_rows([model], (256,)), model(torch.ones(1024, 256)), work()
+            runner.sample(num_timesteps=10)
             os._exit(0)
         assert os.wait()[1] == 0
     """)  # fmt: skip
-    assert run.total("work", "calls") == 100
+    assert run.total("env.step", "calls") == 10
 
 
 def test_a_jump_of_the_wall_clock(tmp_path):

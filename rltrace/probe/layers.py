@@ -5,8 +5,8 @@ numbers, and nothing is written to.
 """
 
 import functools
+import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
@@ -14,21 +14,17 @@ ROWS = (1, 4, 16, 64, 256, 1024)
 REPEATS = 3
 SECONDS_PER_SIZE = 0.01  # A size that takes longer is the last.
 
-
-Timings = list[tuple[int, float]]
-
-
-def seconds_by_rows(models: list[Any], observation_shape: tuple[int, ...]) -> Timings:
-    """On a thread of its own. Large batches start OpenMP's workers, which belong to the calling
-    thread and do not survive a fork: a child that then used them would hang."""
-    with ThreadPoolExecutor(1, "rltrace layers") as thread:
-        return thread.submit(_seconds_by_rows, models, observation_shape).result()
+_LOADED_IN = os.getpid()
 
 
-def _seconds_by_rows(models: list[Any], observation_shape: tuple[int, ...]) -> Timings:
+def seconds_by_rows(
+    models: list[Any], observation_shape: tuple[int, ...]
+) -> list[tuple[int, float]]:
     import torch
 
-    torch.get_num_threads()  # Applies the process's setting to this thread.
+    # OpenMP's workers do not survive a fork, and a large batch would wait for them for ever.
+    if os.getpid() != _LOADED_IN and torch.get_num_threads() > 1:
+        return []
     timings = []
     with torch.no_grad():
         for rows in ROWS:
