@@ -177,6 +177,31 @@ def test_sampling_in_a_fork_does_not_hang(tmp_path):
     assert run.total("env.step", "calls") == 10
 
 
+@pytest.mark.slow
+def test_the_pid_of_a_killed_process_is_used_again(tmp_path):
+    own_pids = "unshare", "-rpf", "--mount-proc"
+    if call(*own_pids, "sh", "-c", "echo 9 > /proc/sys/kernel/ns_last_pid").returncode:
+        pytest.skip("the next pid cannot be chosen here")
+    write(tmp_path, """
+        for name, megabytes in (("first", 0), ("second", 200)):
+            with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+                last.write("999")
+            if not os.fork():
+                held = b"x" * (megabytes << 20)
+                work(name=name), time.sleep(1), os.kill(os.getpid(), 9)
+            os.wait()
+    """)  # fmt: skip
+    result = call(*own_pids, *RLTRACE, "run", "-o", "run", "train.py", cwd=tmp_path)
+
+    assert (result.returncode, result.stdout) == (0, "unharmed\n")
+    run = Recording(tmp_path / "run")
+    first, second = (each for each in run.summary["processes"] if each["role"] != "driver")
+    assert first["pid"] == second["pid"]
+    assert first["phases"]["first"]["calls"] == second["phases"]["second"]["calls"] == 100
+    assert first["peak_memory_bytes"] < 100e6 < second["peak_memory_bytes"]
+    assert len({e["pid"] for e in run.events if e["name"] in ("first", "second")}) == 2
+
+
 def test_a_jump_of_the_wall_clock(tmp_path):
     library = tmp_path / "jump.so"
     subprocess.run(
