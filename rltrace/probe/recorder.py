@@ -1,7 +1,6 @@
 """One process's recording: its directory, its notes, and a lane for each thread."""
 
 import errno
-import functools
 import os
 import socket
 import sys
@@ -119,8 +118,7 @@ class Recorder:
     def gauge(self, name: str, value: int) -> None:
         """Add a reading to a sum, which ticks then copy to the log like any other total."""
         lane = self.lane()
-        site = _gauge_site(name)
-        node = lane.root.children.get(site) or self.node(lane.root, site)
+        node = self.node(lane.root, Site(name, kind=records.GAUGE))
         if isinstance(node, Node) and not lane.busy:
             node.add(1, value)
 
@@ -177,11 +175,6 @@ class Recorder:
         # A note may fail too. A slot is already on disk.
         for lane in self._lanes[:1]:
             lane.root.tag(error.errno or errno.EIO)
-
-
-@functools.cache
-def _gauge_site(name: str) -> Site:
-    return Site(name, kind=records.GAUGE)
 
 
 def ancestors(node: Node) -> list[Node]:
