@@ -13,7 +13,6 @@ def outside_cores(run: Run, budget: Budget) -> float:
     intervals = budget.intervals
     seconds, taken = intervals.seconds.sum(), 0.0
     for node in run.nodes:
-        here = [process for process in run.processes if process.node == node.name]
         queued = (
             process.growth(records.PROCESS_RUN_QUEUE, intervals).sum()
             for process in budget.training.trainers
@@ -21,7 +20,6 @@ def outside_cores(run: Run, budget: Budget) -> float:
         )
         busy = run.busy_seconds(node, intervals)
         if busy is not None and max(queued, default=0) >= QUEUED_SHARE * seconds:
-            counters = (records.PROCESS_CPU, records.HELPER_CPU)
-            own = sum(p.growth(counter, intervals).sum() for p in here for counter in counters)
+            own = sum(p.cpu_seconds(intervals) for p in run.processes if p.node == node.name)
             taken += max(busy.sum() - own, 0) / seconds
     return float(taken)

@@ -31,8 +31,12 @@ LONGEST_RUN = 366 * 86400
 SECONDS_TO_OUTLIVE = 600
 
 
+def _manifests_in(parent: Path) -> list[Path]:
+    return list(parent.glob(f"*/{records.RAW}/{records.MANIFEST}"))
+
+
 def newest_run(parent: Path) -> Path:
-    manifests = list(parent.glob(f"*/{records.RAW}/{records.MANIFEST}"))
+    manifests = _manifests_in(parent)
     if not manifests:
         raise UserError(
             f"no run in {parent}/; name a run directory, or record one: rltrace run SCRIPT"
@@ -52,7 +56,7 @@ def read_run(directory: Path) -> Run:
 def _manifest(directory: Path) -> Note:
     manifest = parse_note(read_bytes(directory / records.RAW / records.MANIFEST))
     if not isinstance(manifest.get("format"), int):
-        if inside := sorted(directory.glob(f"*/{records.RAW}/{records.MANIFEST}")):
+        if inside := sorted(_manifests_in(directory)):
             raise UserError(f"{directory} is a folder of runs; name one, as {inside[0].parents[1]}")
         cause = "holds no rltrace run" if directory.exists() else "does not exist"
         raise UserError(f"{directory} {cause}; name the directory that `rltrace run` created")

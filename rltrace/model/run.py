@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 CallPath = tuple[Site, ...]  # outermost first
 
+OWN_CPU = (records.PROCESS_CPU, records.HELPER_CPU)
+
 SPAN_COLUMNS = np.dtype(
     [("node", "i8"), ("start", "f8"), ("end", "f8"), ("tag", "i8"), ("cpu", "f8"), ("open", "?")]
 )
@@ -170,6 +172,10 @@ class Process:
         series = self.counters.get(counter)
         return series.growth(intervals) if series else np.zeros(len(intervals))
 
+    def cpu_seconds(self, intervals: Intervals) -> float:
+        """Over all the intervals, its helpers' included."""
+        return float(sum(self.growth(counter, intervals).sum() for counter in OWN_CPU))
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -290,9 +296,8 @@ class Run:
         """In each interval, the CPU time used on the cores that the job may use."""
         series = [node.counters.get(records.NODE_CPU)]
         if node.cores < node.cpus:  # The machine's figure would include other people's cores.
-            counters = (records.PROCESS_CPU, records.HELPER_CPU)
             here = (process for process in self.processes if process.node == node.name)
-            series = [process.counters.get(counter) for process in here for counter in counters]
+            series = [process.counters.get(counter) for process in here for counter in OWN_CPU]
         found = [each.growth(intervals) for each in series if each]
         return np.sum(found, axis=0) if found else None
 

@@ -89,11 +89,11 @@ class Evidence(Model):
 
     def per_call(self, site: Site) -> str:
         calls = self.calls(site)
-        count = calls.calls / len(self.budget.intervals)
-        mean = calls.seconds / max(calls.calls, 1)
-        worst = duration(max(calls.max_seconds, mean))
         if not calls.calls:  # One call that outlasts the iterations, or a wait with no count.
             return f"{duration(calls.seconds / len(self.budget.intervals))} an iteration."
+        count = calls.calls / len(self.budget.intervals)
+        mean = calls.seconds / calls.calls
+        worst = duration(max(calls.max_seconds, mean))
         figure = f"{count:,.0f}" if count >= 1 else f"{count:.2g}"
         noun = "call" if figure == "1" else "calls"
         return f"{figure} {noun} an iteration, {duration(mean)} each, worst {worst}."

@@ -165,10 +165,7 @@ def sampling_costs(
     seconds *= gains
     batched = _batched_share(budget) * seconds[LOOP]
     seconds[BATCHED], seconds[LOOP] = batched, seconds[LOOP] - batched
-    everyone = (training.process, *training.actors)
-    job_cpu = sum(
-        counted(everyone, c, intervals) for c in (records.PROCESS_CPU, records.HELPER_CPU)
-    )
+    job_cpu = sum(each.cpu_seconds(intervals) for each in (training.process, *training.actors))
     return SamplingCosts(
         by_kind=(seconds / steps).tolist(),
         env_cpu=(env_cpu + helper_cpu) * gains[ENV] / steps,
