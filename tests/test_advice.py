@@ -138,11 +138,16 @@ def test_values_may_be_typed_loosely(stored):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "status"),
-    [("slow-env-4", "slow-env", 1), ("slow-env", "slow-env-4", 0), ("slow-env", "slow-env", 0)],
+    ("margin", "before", "after", "status"),
+    [
+        ("5", "slow-env-4", "slow-env", 1),
+        ("5%", "slow-env-4", "slow-env", 1),
+        ("5", "slow-env", "slow-env-4", 0),
+        ("5", "slow-env", "slow-env", 0),
+    ],
 )
-def test_only_a_regression_fails(stored, before, after, status):
-    result = command("compare", "--fail-if-slower", "5%", stored(before), stored(after))
+def test_only_a_regression_fails(stored, margin, before, after, status):
+    result = command("compare", "--fail-if-slower", margin, stored(before), stored(after))
     assert result.returncode == status
     assert "Other programs" not in result.stdout
     assert ("within the noise" in result.stdout) == (before == after)
